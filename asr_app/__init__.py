@@ -1,0 +1,1 @@
+"""A transducer (RNN-T) speech recogniser with its own half-precision loss."""

@@ -1,0 +1,105 @@
+"""The transducer loss on a joiner's logits."""
+
+import torch
+from torch import Tensor, nn
+
+from asr_app.loss.arguments import check_options, check_shapes, resolve_blank
+from asr_app.loss.ops import InplaceCosts, rnnt_costs
+from asr_app.native.backend import kernel_device
+
+
+def rnnt_loss(
+    logits: Tensor,
+    targets: Tensor,
+    logit_lengths: Tensor,
+    target_lengths: Tensor,
+    blank: int = -1,
+    clamp: float = -1,
+    reduction: str = "mean",
+    fused_log_softmax: bool = True,
+    *,
+    fastemit_lambda: float = 0.0,
+    delay_penalty: float = 0.0,
+    inplace: bool = False,
+) -> Tensor:
+    """The RNN-T loss (Graves 2012). The positional arguments and their defaults are torchaudio's.
+
+    Args:
+        logits: fp16, bf16, fp32 or fp64, read as they are. Padded (B, T, U+1, V), or packed
+            (sum of T_i * (U_i+1), V) and ordered by utterance, then t, then u. Padding is never read.
+        targets: (B, U) labels, of any integer dtype.
+        logit_lengths: (B,) frames of each item, at least 1.
+        target_lengths: (B,) labels of each item, which may be 0.
+        blank: The blank's id. A negative one counts from the end.
+        clamp: If positive, bounds each item's gradient before the incoming gradient multiplies it.
+        reduction: "none", "sum", or "mean" over items.
+        fused_log_softmax: False if `logits` are log-probabilities already.
+        fastemit_lambda: Multiplies the labels' share of the gradient by 1 + lambda. The cost is unchanged.
+        delay_penalty: Adds lambda * ((T-1)/2 - t) to each label's log-probability, and so changes the cost.
+        inplace: Backward overwrites `logits` with their gradient, so it can run only once. Under `torch.compile`
+            the compiler plans the memory, and this has no effect.
+
+    Returns:
+        The cost, on the logits' device: fp64 for fp64 logits, and fp32 otherwise.
+
+    Raises:
+        TypeError: A tensor has the wrong dtype.
+        ValueError: A shape, option, length or label is wrong. The message names the item.
+    """
+    check_shapes(logits, targets, logit_lengths, target_lengths)
+    check_options(reduction, fastemit_lambda, delay_penalty)
+    options = (resolve_blank(blank, logits.shape[-1]), fused_log_softmax, clamp, fastemit_lambda, delay_penalty)
+    device = kernel_device(logits.device)
+    indices = [tensor if tensor.is_cpu else tensor.to(device) for tensor in (targets, logit_lengths, target_lengths)]
+    arguments = (logits.to(device).contiguous(), *indices, *options)
+    if inplace and not torch.compiler.is_compiling():
+        costs = InplaceCosts.apply(*arguments)
+    else:
+        costs = rnnt_costs(*arguments)[0]
+    return reduce_costs(costs.to(logits.device), reduction)
+
+
+def reduce_costs(costs: Tensor, reduction: str) -> Tensor:
+    if reduction == "none":
+        return costs
+    return costs.mean() if reduction == "mean" else costs.sum()
+
+
+class RNNTLoss(nn.Module):
+    """`rnnt_loss` as a module, with its options given once."""
+
+    def __init__(
+        self,
+        blank: int = -1,
+        clamp: float = -1.0,
+        reduction: str = "mean",
+        fused_log_softmax: bool = True,
+        *,
+        fastemit_lambda: float = 0.0,
+        delay_penalty: float = 0.0,
+        inplace: bool = False,
+    ) -> None:
+        super().__init__()
+        check_options(reduction, fastemit_lambda, delay_penalty)
+        self.blank = blank
+        self.clamp = clamp
+        self.reduction = reduction
+        self.fused_log_softmax = fused_log_softmax
+        self.fastemit_lambda = fastemit_lambda
+        self.delay_penalty = delay_penalty
+        self.inplace = inplace
+
+    def forward(self, logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor) -> Tensor:
+        return rnnt_loss(
+            logits,
+            targets,
+            logit_lengths,
+            target_lengths,
+            self.blank,
+            self.clamp,
+            self.reduction,
+            self.fused_log_softmax,
+            fastemit_lambda=self.fastemit_lambda,
+            delay_penalty=self.delay_penalty,
+            inplace=self.inplace,
+        )

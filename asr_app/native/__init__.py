@@ -1,0 +1,1 @@
+"""The bridge from tensors to the compiled kernels, and the only importer of the compiled module."""

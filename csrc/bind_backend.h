@@ -1,0 +1,58 @@
+// Exposes a backend's stages to Python. Each takes the fields of its argument struct, in order, with addresses for
+// pointers. Nothing here knows torch, so the module outlives torch upgrades.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "edit_distance.h"
+#include "rnnt.h"
+
+namespace asr {
+namespace binding {
+
+struct Address {
+  uintptr_t value;
+
+  template <class T>
+  operator T*() const {
+    return reinterpret_cast<T*>(value);
+  }
+};
+
+// An index into DType, which spares the extension modules from sharing a registered enum.
+struct DTypeCode {
+  int value;
+
+  operator DType() const { return DType(value); }
+};
+
+template <class Field>
+using FromPython = std::conditional_t<std::is_same_v<Field, Address>, uintptr_t,
+                                      std::conditional_t<std::is_same_v<Field, DTypeCode>, int, Field>>;
+
+template <class... Fields, class Backend, class Args>
+void stage(pybind11::class_<Backend>& backend, const char* name, void (Backend::*method)(const Args&) const) {
+  backend.def(
+      name, [method](const Backend& self, FromPython<Fields>... fields) { (self.*method)(Args{Fields{fields}...}); },
+      pybind11::call_guard<pybind11::gil_scoped_release>());
+}
+
+}  // namespace binding
+
+template <class Backend>
+pybind11::class_<Backend> bind_backend(pybind11::module_& module, const char* name) {
+  using binding::stage;
+  using A = binding::Address;
+  using D = binding::DTypeCode;
+  using I = int64_t;
+  pybind11::class_<Backend> backend(module, name, pybind11::module_local());
+  stage<A, A, A, I, I, I, I, I, I, I, bool, A, A, A>(backend, "index", &Backend::index);
+  stage<D, A, I, I, I, bool, A, A, A, A>(backend, "rows", &Backend::rows);
+  stage<D, A, I, I, I, double, double, A, A, A, A>(backend, "lattice", &Backend::lattice);
+  stage<D, A, I, I, I, bool, A, A, I, A, A, A, double, A>(backend, "gradient", &Backend::gradient);
+  stage<A, A, A, A, A, A, I, I, I, A, A>(backend, "edit_distance", &Backend::edit_distance);
+  return backend;
+}
+
+}  // namespace asr

@@ -1,0 +1,104 @@
+// Chooses the vector path, and cuts each stage of the loss into tasks.
+#include "cpu/backend.h"
+
+#include <stdexcept>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+#include "cells.h"
+#include "cpu/kernels.h"
+#include "cpu/parallel.h"
+
+namespace asr::cpu {
+namespace {
+
+struct VectorPath {
+  const char* name;
+  const Kernels* kernels;
+};
+
+std::vector<VectorPath> runnable_paths() {
+  std::vector<VectorPath> paths;
+#ifdef ASR_X86_PATHS
+  // Every CPU with AVX2 and FMA has F16C too.
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (has_avx2 && has_avx512) paths.push_back({"avx512", &avx512});
+  if (has_avx2) paths.push_back({"avx2", &avx2});
+#endif
+  paths.push_back({"portable", &portable});
+  return paths;
+}
+
+// The first touch of a large, fresh buffer costs several times as much as writing it, unless its pages are huge.
+// This is only advice: the result is the same if the system declines.
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const auto start = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t first = (start + kHugePage - 1) & ~(kHugePage - 1), last = (start + bytes) & ~(kHugePage - 1);
+  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
+// Tasks are long enough for threads seldom to fault on the same huge page, and many enough to even out the padding.
+template <class Args>
+void for_row_ranges(const Args& args, int threads, void (*kernel)(const Args&, int64_t, int64_t)) {
+  constexpr int64_t kFewestLogits = 1 << 14, kTasksPerThread = 8;
+  const int64_t step = larger(divide_up(kFewestLogits, args.vocabulary), divide_up(args.rows, kTasksPerThread * threads));
+  parallel_for(divide_up(args.rows, step), threads,
+               [&](int64_t task) { kernel(args, task * step, smaller(args.rows, (task + 1) * step)); });
+}
+
+}  // namespace
+
+std::vector<std::string> vector_paths() {
+  std::vector<std::string> names;
+  for (const VectorPath& path : runnable_paths()) names.push_back(path.name);
+  return names;
+}
+
+Backend::Backend(const std::string& vector_path, int threads) : kernels_(nullptr), threads_(threads) {
+  for (const VectorPath& path : runnable_paths()) {
+    if (vector_path == path.name) kernels_ = path.kernels;
+  }
+  if (!kernels_) throw std::invalid_argument("this CPU cannot run the vector path '" + vector_path + "'");
+}
+
+void Backend::index(const IndexArgs& args) const {
+  int64_t first_row = 0;
+  for (int64_t index = 0; index < args.batch; ++index) {
+    args.items[index] = valid_item(args, index, first_row);
+    first_row += args.items[index].rows;
+  }
+  parallel_for(args.batch, threads_, [&](int64_t index) {
+    const Item item = args.items[index];
+    for (int64_t u = 0; u < args.columns; ++u) args.labels[index * args.columns + u] = label_at(args, index, item, u);
+    int32_t* position = args.positions + item.first_row;
+    for (int64_t t = 0; t < item.rows / item.stride; ++t) {
+      for (int64_t u = 0; u < item.stride; ++u) *position++ = position_at(args, index, item, t, u);
+    }
+  });
+}
+
+void Backend::rows(const RowArgs& args) const { for_row_ranges(args, threads_, kernels_->rows); }
+
+void Backend::lattice(const LatticeArgs& args) const {
+  parallel_for(2 * args.batch, threads_, [&](int64_t task) { kernels_->sweep(args, task / 2, task % 2); });
+  const int parts = threads_;
+  parallel_for(parts * args.batch, threads_,
+               [&](int64_t task) { kernels_->exits(args, task / parts, int(task % parts), parts); });
+}
+
+void Backend::gradient(const GradientArgs& args) const {
+  if (args.gradient != args.logits) {
+    with_storage(args.dtype,
+                 [&](auto storage) { prefer_huge_pages(args.gradient, args.rows * args.vocabulary * sizeof(storage)); });
+  }
+  for_row_ranges(args, threads_, kernels_->gradient);
+}
+
+}  // namespace asr::cpu

@@ -1,0 +1,18 @@
+// The vectorised, single-threaded pieces of the loss. kernels.cpp is compiled once for each table below.
+#pragma once
+
+#include "rnnt.h"
+
+namespace asr::cpu {
+
+struct Kernels {
+  void (*rows)(const RowArgs&, int64_t begin, int64_t end);
+  void (*sweep)(const LatticeArgs&, int64_t item, bool beta);
+  // Share `part` of `parts` of the item's frames. Part 0 also writes the cost.
+  void (*exits)(const LatticeArgs&, int64_t item, int part, int parts);
+  void (*gradient)(const GradientArgs&, int64_t begin, int64_t end);
+};
+
+extern const Kernels portable, avx2, avx512;
+
+}  // namespace asr::cpu

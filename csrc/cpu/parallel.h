@@ -1,0 +1,35 @@
+// Sharing tasks among threads. With GCC's OpenMP these are the threads that torch already has.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
+namespace asr::cpu {
+
+// Unlikely cells give subnormal products, which many x86 cores handle a hundred times slower, here and in the matrix
+// products that consume the gradient. fp16's own subnormals are normal in fp32, and are not affected.
+class FlushSubnormals {
+#ifdef __SSE__
+ public:
+  FlushSubnormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+template <class Body>
+void parallel_for(int64_t tasks, [[maybe_unused]] int threads, Body body) {
+#pragma omp parallel num_threads(threads) if (tasks > 1)
+  {
+    [[maybe_unused]] const FlushSubnormals flush;
+#pragma omp for schedule(dynamic) nowait
+    for (int64_t task = 0; task < tasks; ++task) body(task);
+  }
+}
+
+}  // namespace asr::cpu
