@@ -1,0 +1,1 @@
+"""From Hydra configs to plain objects, and how errors and progress are shown."""

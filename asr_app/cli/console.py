@@ -1,0 +1,60 @@
+"""Logs, progress and errors, all on standard error. Standard output is for results."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from asr_app.errors import UserError
+from asr_app.inference.evaluation import ShowProgress
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)  # A live progress bar replaces sys.stderr.
+
+
+@contextmanager
+def console() -> Iterator[ShowProgress]:
+    """Shows the log, and a progress bar on a terminal. Ends the program on a user's mistake, with no traceback."""
+    logger, handler = logging.getLogger("asr_app"), _Handler()
+    logger.setLevel(logging.INFO if is_first_process() else logging.WARNING)
+    logger.propagate = False
+    logger.addHandler(handler)
+    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, auto_refresh=False)
+    task, drawn_at = bar.add_task(""), 0.0
+
+    def show(description: str, done: int, total: int) -> None:
+        nonlocal drawn_at
+        if not bar.console.is_terminal:
+            return
+        bar.start()
+        if done < bar.tasks[0].completed:
+            bar.reset(task)
+        bar.update(task, description=description, completed=done, total=total)
+        if bar.get_time() - drawn_at > 0.1:  # Drawn from here, not by a thread, which forked workers could inherit.
+            drawn_at = bar.get_time()
+            bar.refresh()
+
+    try:
+        try:
+            yield show
+        finally:
+            bar.live.stop()
+            logger.removeHandler(handler)
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+def is_first_process() -> bool:
+    """By the launcher's variables, which are there before the ranks have met."""
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))

@@ -1,0 +1,60 @@
+"""Turns a composed config into frozen dataclasses, which check it."""
+
+import dataclasses
+import difflib
+import types
+import typing
+from typing import Any, TypeVar
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from asr_app.errors import UserError
+
+T = TypeVar("T")
+
+_KINDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false", list: "a list"}
+
+
+def parse(config: DictConfig, schema: type[T]) -> T:
+    """An unknown key, a missing one or a value of the wrong type is an error that names the key."""
+    try:
+        return _convert(OmegaConf.to_container(config, resolve=True, throw_on_missing=True), schema, "")
+    except MissingMandatoryValue as error:
+        raise UserError(f"{error.full_key}=... is required; --help shows examples") from None
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def _convert(value: Any, kind: Any, key: str) -> Any:
+    if dataclasses.is_dataclass(kind):
+        return _convert_section(value, kind, key)
+    options = typing.get_args(kind) if isinstance(kind, types.UnionType) else (kind,)
+    if kind is Any or (value is None and types.NoneType in options):
+        return value
+    if len(sections := [option for option in options if dataclasses.is_dataclass(option)]) == 1:
+        return _convert_section(value, sections[0], key)
+    for option in options:
+        if typing.get_origin(option) is list and isinstance(value, list):
+            return [_convert(item, typing.get_args(option)[0], key) for item in value]
+        # YAML reads 1 as an int where a float is meant, 1e6 as a float where an int is, and a folder 2024 as an int.
+        if type(value) is option or (type(value) is int and option in (float, str)):
+            return option(value)
+        if type(value) is float and option is int and value.is_integer():
+            return int(value)
+    wanted = [_KINDS[typing.get_origin(option) or option] for option in options if option is not types.NoneType]
+    raise UserError(f"{key} must be {' or '.join(wanted)}, not {value!r}")
+
+
+def _convert_section(values: Any, schema: Any, key: str) -> Any:
+    prefix, kinds = f"{key}." if key else "", typing.get_type_hints(schema)
+    if not isinstance(values, dict):
+        raise UserError(f"{key} is a section; set one of its keys, such as {prefix}{next(iter(kinds))}")
+    for name in values:
+        if name not in kinds:
+            guess = "".join(f"; did you mean {prefix}{match}?" for match in difflib.get_close_matches(name, kinds, 1))
+            raise UserError(f"{prefix}{name} is not a config key{guess}")
+    for field in dataclasses.fields(schema):
+        if field.name not in values and field.default is dataclasses.MISSING:
+            raise UserError(f"{prefix}{field.name} is missing from the config")
+    return schema(**{name: _convert(value, kinds[name], prefix + name) for name, value in values.items()})

@@ -1,0 +1,114 @@
+"""SentencePiece, with id 0 kept for the blank."""
+
+import io
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import sentencepiece
+
+from asr_app.errors import UserError, require_choice, require_positive
+
+log = logging.getLogger(__name__)
+
+BLANK = 0
+_WORD_MARKER = "\N{LOWER ONE EIGHTH BLOCK}"
+
+
+@dataclass(frozen=True)
+class TokenizerConfig:
+    kind: str
+    vocab_size: int
+    model: str | None
+
+    def __post_init__(self) -> None:
+        require_choice("tokenizer.kind", self.kind, ("unigram", "bpe", "char", "word"))
+        require_positive("tokenizer", self, "vocab_size")
+
+
+class Tokenizer:
+    """Wraps a serialised SentencePiece model. If the model can produce its own id 0, all its ids move up by one."""
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self._offset = 0 if self._processor.is_control(0) else 1
+
+    def __len__(self) -> int:
+        """The vocabulary's size, with the blank."""
+        return self._processor.get_piece_size() + self._offset
+
+    def encode(self, text: str) -> list[int]:
+        return [token + self._offset for token in self._processor.encode(text)]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return " ".join(self._processor.decode([token - self._offset for token in tokens]).split())
+
+    def lacks_pieces_for(self, text: str) -> bool:
+        return self._processor.unk_id() in self._processor.encode(text)
+
+    def pieces(self) -> list[str]:
+        """The name of each id."""
+        return ["<blk>", *(self._processor.id_to_piece(token - self._offset) for token in range(1, len(self)))]
+
+    def spellings(self) -> list[str | int] | None:
+        """Each id's text or byte value; None if the model rewrites text while decoding, so that no table can tell."""
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        model = ModelProto.FromString(self.model)
+        if model.denormalizer_spec.precompiled_charsmap:
+            return None
+        kinds = ModelProto.SentencePiece
+        fixed = {kinds.CONTROL: "", kinds.UNKNOWN: model.trainer_spec.unk_surface}
+        spellings: list[str | int] = [""] * self._offset
+        for piece in model.pieces:
+            if piece.type == kinds.BYTE:
+                spellings.append(int(piece.piece[1:-1], 16))
+            else:
+                spellings.append(fixed.get(piece.type, piece.piece.replace(_WORD_MARKER, " ")))
+        return spellings
+
+
+def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
+    """Loads the user's model, or trains one on normalised `texts`."""
+    if config.model is not None:
+        try:
+            return Tokenizer(Path(config.model).expanduser().read_bytes())
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"tokenizer.model: {config.model} is not a SentencePiece model ({error})") from None
+    sentences = [text for text in texts if text]
+    if not sentences:
+        raise UserError("every training transcript is empty")
+    # Neither kind can spell what it leaves out, so a vocabulary that is too small would silently lose words.
+    units = (
+        {word for text in sentences for word in text.split()}
+        if config.kind == "word"
+        else set(" ".join([*sentences, ""]))
+    )
+    if len(units) + 2 > config.vocab_size:
+        what = "words" if config.kind == "word" else "characters"
+        raise UserError(
+            f"the training text has {len(units)} different {what}; set tokenizer.vocab_size to {len(units) + 2} or more"
+        )
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences),
+        model_writer=model,
+        model_type=config.kind,
+        vocab_size=config.vocab_size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",  # TextNormalizer has done that, and references must match it.
+        max_sentence_length=1 << 20,
+        pad_id=BLANK,
+        pad_piece="<blk>",
+        unk_id=1,
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,
+        minloglevel=2,
+    )
+    tokenizer = Tokenizer(model.getvalue())
+    log.info("Trained a %s tokenizer of %d pieces (at most %d).", config.kind, len(tokenizer), config.vocab_size)
+    return tokenizer

@@ -1,0 +1,1 @@
+"""Using a trained model. Nothing here imports Lightning or Hydra."""

@@ -1,0 +1,1 @@
+"""The transducer, in plain torch, and the file that stores it."""

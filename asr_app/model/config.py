@@ -1,0 +1,86 @@
+"""A model's description. Checkpoints store it, so a new field needs a default that gives the old behaviour."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from asr_app.errors import UserError, require_choice, require_positive, require_range
+
+
+@dataclass(frozen=True)
+class FeatureConfig:
+    sample_rate: int
+    mel_bins: int
+    normalization: str
+
+    def __post_init__(self) -> None:
+        require_positive("model.features", self, "mel_bins")
+        require_choice("model.features.normalization", self.normalization, ("global", "utterance"))
+        if self.sample_rate < 8000 or self.mel_bins < 4:
+            raise UserError("model.features needs a sample_rate of at least 8000, and at least 4 mel_bins")
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    subsampling: int
+    subsampling_channels: int
+    layers: int
+    width: int
+    heads: int
+    feedforward: int
+    conv_kernel: int
+    dropout: float
+
+    def __post_init__(self) -> None:
+        require_choice("model.encoder.subsampling", self.subsampling, (2, 4, 8))
+        require_positive("model.encoder", self, "subsampling_channels", "layers", "width", "heads", "feedforward")
+        require_range("model.encoder", self, "dropout", below=1)
+        if self.width % (2 * self.heads):
+            raise UserError(f"model.encoder.width ({self.width}) must be a multiple of twice its heads ({self.heads})")
+        if self.conv_kernel != 0 and (self.conv_kernel < 0 or self.conv_kernel % 2 == 0):
+            raise UserError(f"model.encoder.conv_kernel must be odd, or 0 for no convolution, not {self.conv_kernel}")
+
+
+@dataclass(frozen=True)
+class PredictorConfig:
+    kind: str
+    width: int
+    context: int
+    layers: int
+    dropout: float
+
+    def __post_init__(self) -> None:
+        require_choice("model.predictor.kind", self.kind, ("stateless", "lstm"))
+        require_positive("model.predictor", self, "width", "context", "layers")
+        require_range("model.predictor", self, "dropout", below=1)
+
+
+@dataclass(frozen=True)
+class JoinerConfig:
+    width: int
+    activation: str
+
+    def __post_init__(self) -> None:
+        require_positive("model.joiner", self, "width")
+        require_choice("model.joiner.activation", self.activation, ("tanh", "relu"))
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    features: FeatureConfig
+    encoder: EncoderConfig
+    predictor: PredictorConfig
+    joiner: JoinerConfig
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "ModelConfig":
+        return cls(
+            FeatureConfig(**fields["features"]),
+            EncoderConfig(**fields["encoder"]),
+            PredictorConfig(**fields["predictor"]),
+            JoinerConfig(**fields["joiner"]),
+        )
+
+    @property
+    def frame_rate(self) -> float:
+        """Encoder frames a second."""
+        return 100 / self.encoder.subsampling

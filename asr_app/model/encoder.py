@@ -1,0 +1,115 @@
+"""Convolutional subsampling, then pre-norm transformer layers with rotary positions.
+
+Padding is masked before every layer that mixes frames, so an utterance's output does not depend on its batch.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from asr_app.model.config import EncoderConfig
+from asr_app.model.masks import valid_frames
+
+
+class Subsampling(nn.Module):
+    """Each 3 x 3 convolution halves time and frequency. An output sees no input after its own block of frames."""
+
+    def __init__(self, config: EncoderConfig, bins: int) -> None:
+        super().__init__()
+        channels = config.subsampling_channels
+        self.convolutions = nn.ModuleList()
+        for depth in range(config.subsampling.bit_length() - 1):
+            self.convolutions.append(nn.Conv2d(channels if depth else 1, channels, 3, stride=2, padding=1))
+            bins = (bins + 1) // 2
+        self.projection = nn.Linear(channels * bins, config.width)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        x = features[..., None]  # (B, frames, bins, channels): channels last is the fast layout on every device.
+        for convolution in self.convolutions:
+            x = x.masked_fill(~valid_frames(lengths, x.shape[1], x.device)[:, :, None, None], 0)
+            x = F.relu(convolution(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
+            lengths = (lengths + 1) // 2
+        return self.projection(x.flatten(2)), lengths
+
+
+def rotary_tables(frames: int, head_width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Cosines and signed sines, (frames, head_width). They are fp32: bf16 cannot tell frame 256 from frame 257."""
+    rates = 10000 ** (-torch.arange(0, head_width, 2, dtype=torch.float32, device=device) / head_width)
+    angles = torch.arange(frames, dtype=torch.float32, device=device)[:, None] * rates
+    return angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], dim=1)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.norm = nn.LayerNorm(config.width)
+        self.inputs = nn.Linear(config.width, 3 * config.width)
+        self.output = nn.Linear(config.width, config.width)
+
+    def forward(self, x: Tensor, mask: Tensor, rotary: tuple[Tensor, Tensor]) -> Tensor:
+        """`mask` broadcasts to (B, heads, queries, keys), and is true where a query may look."""
+        query, key, value = self.inputs(self.norm(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
+        cos, sin = (table.to(query.dtype)[:, None] for table in rotary)
+        query, key = (torch.addcmul(y * cos, y.roll(y.shape[3] // 2, 3), sin) for y in (query, key))
+        query, key, value = (y.transpose(1, 2) for y in (query, key, value))
+        return self.output(F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))
+
+
+class Convolution(nn.Module):
+    """The Conformer's convolution module, with LayerNorm in place of BatchNorm."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        width, kernel = config.width, config.conv_kernel
+        self.norm = nn.LayerNorm(width)
+        self.gate = nn.Linear(width, 2 * width)
+        self.depthwise = nn.Conv2d(width, width, (1, kernel), padding=(0, kernel // 2), groups=width)
+        self.depthwise_norm = nn.LayerNorm(width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
+        x = F.glu(self.gate(self.norm(x))).masked_fill(~valid[..., None], 0)
+        # As a channels-last image of height 1, (B, T, width) needs no transposed copy.
+        x = self.depthwise(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+        return self.output(F.silu(self.depthwise_norm(x)))
+
+
+class Layer(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.attention = SelfAttention(config)
+        self.convolution = Convolution(config) if config.conv_kernel else None
+        self.feedforward = nn.Sequential(
+            nn.LayerNorm(config.width),
+            nn.Linear(config.width, config.feedforward),
+            nn.SiLU(),
+            nn.Linear(config.feedforward, config.width),
+        )
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, x: Tensor, valid: Tensor, rotary: tuple[Tensor, Tensor]) -> Tensor:
+        x = x + self.dropout(self.attention(x, valid[:, None, None, :], rotary))
+        if self.convolution is not None:
+            x = x + self.dropout(self.convolution(x, valid))
+        return x + self.dropout(self.feedforward(x))
+
+
+class Encoder(nn.Module):
+    def __init__(self, config: EncoderConfig, bins: int) -> None:
+        super().__init__()
+        self.head_width = config.width // config.heads
+        self.subsampling = Subsampling(config, bins)
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
+        self.norm = nn.LayerNorm(config.width)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, frames, bins) -> (B, T, width), and the new lengths."""
+        dtype = self.norm.weight.dtype
+        x, lengths = self.subsampling(features.to(dtype), lengths)
+        x = x.to(dtype)  # Under autocast, this keeps the residual sum in fp32.
+        valid = valid_frames(lengths, x.shape[1], x.device)
+        rotary = rotary_tables(x.shape[1], self.head_width, x.device)
+        for layer in self.layers:
+            x = layer(x, valid, rotary)
+        return self.norm(x), lengths

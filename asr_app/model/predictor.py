@@ -1,0 +1,83 @@
+"""Prediction networks: what the labels so far say about the next one. Blanks stand before the first label."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from asr_app.data.tokenizer import BLANK
+from asr_app.model.config import PredictorConfig
+
+
+class Predictor(nn.Module, ABC):
+    """A state is one tensor with the batch first, so a search can index and merge states of either kind."""
+
+    def __init__(self, config: PredictorConfig, vocabulary: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, config.width)
+        self.dropout = nn.Dropout(config.dropout)
+
+    @abstractmethod
+    def forward(self, targets: Tensor) -> Tensor:
+        """(B, U) -> (B, U+1, width): the output before each label, and after the last."""
+
+    @abstractmethod
+    def empty_state(self, batch: int) -> Tensor:
+        """The state before any step. A search starts by stepping with the blank."""
+
+    @abstractmethod
+    def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Reads (B,) tokens. Returns the (B, width) output and the new state."""
+
+
+class StatelessPredictor(Predictor):
+    """Sees only the last `context` tokens, which are its whole state."""
+
+    def __init__(self, config: PredictorConfig, vocabulary: int) -> None:
+        super().__init__(config, vocabulary)
+        self.context = config.context
+        self.mixer = nn.Linear(config.context * config.width, config.width)
+
+    def forward(self, targets: Tensor) -> Tensor:
+        return self._read(F.pad(targets, (self.context, 0), value=BLANK).unfold(1, self.context, 1))
+
+    def empty_state(self, batch: int) -> Tensor:
+        return torch.full((batch, self.context), BLANK, device=self.mixer.weight.device)
+
+    def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        state = torch.cat([state[:, 1:], tokens[:, None]], dim=1)
+        return self._read(state), state
+
+    def _read(self, windows: Tensor) -> Tensor:
+        return F.relu(self.mixer(self.dropout(self.embedding(windows).flatten(-2))))
+
+
+class LstmPredictor(Predictor):
+    """Its state is (B, 2, layers, width): the hidden and the cell vectors."""
+
+    def __init__(self, config: PredictorConfig, vocabulary: int) -> None:
+        super().__init__(config, vocabulary)
+        self.lstm = nn.LSTM(config.width, config.width, config.layers, batch_first=True)
+
+    def forward(self, targets: Tensor) -> Tensor:
+        return self._read(F.pad(targets, (1, 0), value=BLANK), self.empty_state(len(targets)))[0]
+
+    def empty_state(self, batch: int) -> Tensor:
+        return self.embedding.weight.new_zeros((batch, 2, self.lstm.num_layers, self.lstm.hidden_size))
+
+    def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        output, state = self._read(tokens[:, None], state)
+        return output[:, 0], state
+
+    def _read(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        # The recurrence runs in the weights' dtype. Autocast would give it fp16 on a GPU even when asked for bf16,
+        # with no scaler to match, and on a CPU a type that the processor may have no LSTM kernel for.
+        with torch.autocast(tokens.device.type, enabled=False):
+            hidden, cell = state.permute(1, 2, 0, 3).contiguous()
+            output, (hidden, cell) = self.lstm(self.dropout(self.embedding(tokens)), (hidden, cell))
+            return self.dropout(output), torch.stack([hidden, cell]).permute(2, 0, 1, 3)
+
+
+def build_predictor(config: PredictorConfig, vocabulary: int) -> Predictor:
+    return (StatelessPredictor if config.kind == "stateless" else LstmPredictor)(config, vocabulary)

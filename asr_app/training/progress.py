@@ -1,0 +1,14 @@
+"""How far a run has come. It is stored in checkpoints, and means the same for any number of ranks."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Progress:
+    epoch: int = 0
+    position: int = 0  # Batches of this epoch's plan that are done.
+    step: int = 0  # Steps tried, skipped ones included.
+    updates: int = 0  # Steps that changed the weights. The schedule and the average follow these.
+    skips: int = 0
+    validated_step: int = 0
+    best: list[float] | None = None  # The best validation's WER, then its loss, which breaks ties.

@@ -1,0 +1,73 @@
+"""A training run, from its recipe to its test score."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import Callback
+
+from asr_app.inference.evaluation import ShowProgress, evaluate
+from asr_app.inference.scoring import Scores
+from asr_app.model.checkpoint import load_checkpoint
+from asr_app.model.precision import choose_device, choose_precision
+from asr_app.training.data_module import DataModule
+from asr_app.training.memory import LargestBatchFirst, explaining_memory_errors
+from asr_app.training.module import TransducerModule
+from asr_app.training.monitor import Monitor
+from asr_app.training.precision import build_plugin
+from asr_app.training.preparation import prepare
+from asr_app.training.recipe import Recipe
+from asr_app.training.run_folder import RunFolder
+from asr_app.training.saving import Saving
+from asr_app.training.trainer import build_trainer, once
+
+log = logging.getLogger(__name__)
+
+
+def train(recipe: Recipe, show: ShowProgress, callbacks: tuple[Callback, ...] = ()) -> Scores | None:
+    """Trains or resumes. On rank 0, returns the best checkpoint's scores on the test set, if there is one."""
+    device = choose_device("trainer.accelerator", recipe.trainer.accelerator)
+    recipe.wer.check(device)
+    precision = choose_precision(recipe.precision.name, device)
+    trainer = build_trainer(recipe.trainer, device, build_plugin(precision, recipe.precision, device))
+    with RunFolder(Path(recipe.run_dir).expanduser()) as folder:
+        start = once(trainer, lambda: prepare(recipe, folder))
+        if recipe.trainer.is_finished(start.progress):
+            log.info("%s has finished; raise trainer.max_epochs or trainer.max_steps to go on.", folder.path)
+        else:
+            data = DataModule(recipe, start, trainer)
+            module = TransducerModule(recipe, start, data, precision.weights)
+            trainer.callbacks += [LargestBatchFirst(module), *callbacks]
+            if trainer.is_global_zero:
+                folder.begin(recipe)
+                monitor = Monitor(module, folder.path, show)
+                folder.callback(monitor.close)
+                trainer.callbacks.append(monitor)
+            trainer.callbacks.append(Saving(module, folder))
+            size = sum(parameter.numel() for parameter in module.parameters()) / 1e6
+            log.info("Training %.1fM parameters on %d %s, in %s", size, trainer.world_size, device.type, folder.path)
+            with explaining_memory_errors(recipe.batch), warnings.catch_warnings():
+                warnings.simplefilter("ignore", PossibleUserWarning)  # Advice about arguments that users cannot give.
+                trainer.fit(module, datamodule=data)
+    if trainer.world_size > 1:
+        trainer.strategy.barrier()
+        torch.distributed.destroy_process_group()
+    if not trainer.is_global_zero:
+        return None
+    if start.progress.best is not None:
+        log.info("The best validation WER is %.2f%%.", 100 * start.progress.best[0])
+    if start.splits.test is None:
+        return None
+    return evaluate(
+        load_checkpoint(folder.path),
+        start.splits.test,
+        device=trainer.strategy.root_device,
+        precision=precision,
+        decoding=recipe.decoding,
+        wer=recipe.wer,
+        batching=recipe.batch,
+        workers=recipe.data.workers,
+        show=show,
+    )

@@ -1,0 +1,6 @@
+corpus: null
+root: null
+train: null
+valid: null
+test: null
+workers: null

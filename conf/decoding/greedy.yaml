@@ -1,0 +1,2 @@
+kind: greedy
+max_symbols_per_frame: 5

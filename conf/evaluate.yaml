@@ -1,0 +1,28 @@
+defaults:
+  - command
+  - _self_
+  - data: files
+  - precision: auto
+  - decoding: null  # As stored in the checkpoint.
+  - wer: auto
+
+checkpoint: ???
+device: auto
+
+batch:
+  max_seconds: 200
+  max_cells: 1000000
+
+hydra:
+  help:
+    template: |
+      Prints a checkpoint's word, character and sentence error rates.
+
+      Examples:
+        python -m asr_app.evaluate checkpoint=runs/mine                  on the run's own test set
+        python -m asr_app.evaluate checkpoint=runs/mine data.test=other.jsonl
+        python -m asr_app.evaluate checkpoint=runs/mine/checkpoints/last.ckpt precision=16-true wer=gpu
+
+      Keys (set with section.key=value; docs/config.md explains them):
+
+      $CONFIG

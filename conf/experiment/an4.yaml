@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /data: an4
+
+tokenizer:
+  kind: word

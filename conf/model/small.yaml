@@ -1,0 +1,23 @@
+# For up to about ten hours of speech, and for a CPU.
+features:
+  sample_rate: 16000
+  mel_bins: 80
+  normalization: utterance
+encoder:
+  subsampling: 4
+  subsampling_channels: 32
+  layers: 4
+  width: 128
+  heads: 4
+  feedforward: 384
+  conv_kernel: 15
+  dropout: 0.1
+predictor:
+  kind: stateless
+  width: 128
+  context: 2
+  layers: 1
+  dropout: 0.1
+joiner:
+  width: 128
+  activation: tanh

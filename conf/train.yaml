@@ -1,0 +1,65 @@
+defaults:
+  - command
+  - _self_
+  - data: files
+  - model: small
+  - loss: full
+  - optimizer: adamw
+  - precision: auto
+  - trainer: default
+  - decoding: greedy
+  - wer: auto
+  - experiment: null
+
+run_dir: runs/${now:%Y-%m-%d_%H-%M-%S}
+seed: 0
+init_from: null
+init_tokenizer: keep
+
+text:
+  case: lower
+  punctuation: remove
+
+tokenizer:
+  kind: bpe
+  vocab_size: 256
+  model: null
+
+batch:
+  max_seconds: 32
+  max_cells: 1000000
+
+augmentation:
+  speeds: [0.9, 1.0, 1.1]
+  frequency_masks: 2
+  frequency_width: 15
+  time_masks_per_second: 1.0
+  time_width: 12
+
+guard:
+  clip_norm: 5.0
+  max_loss: null
+  min_loss: null
+  max_skips: 50
+  min_loss_scale: 0.01
+
+hydra:
+  help:
+    template: |
+      Trains a transducer, and scores it if there is a test set.
+
+      Examples:
+        python -m asr_app.train                                  the built-in demo
+        python -m asr_app.train data.train=train.jsonl data.test=test.jsonl run_dir=runs/mine
+        python -m asr_app.train experiment=an4 data.root=an4 run_dir=runs/an4
+        python -m asr_app.train data.train=train.jsonl model=medium precision=bf16-mixed trainer=ddp
+        python -m asr_app.train data.train=new.jsonl init_from=runs/mine run_dir=runs/tuned
+
+      The same command with the same run_dir resumes.
+
+      Groups (choose with group=option):
+
+      $APP_CONFIG_GROUPS
+      Keys (set with section.key=value; docs/config.md explains them):
+
+      $CONFIG

@@ -1,0 +1,6 @@
+defaults:
+  - default
+  - _self_
+
+devices: auto
+num_nodes: auto

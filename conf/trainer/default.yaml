@@ -1,0 +1,9 @@
+accelerator: auto
+devices: 1
+num_nodes: 1
+max_epochs: 100
+max_steps: null
+accumulate_grad_batches: 1
+checkpoint_minutes: 15
+timeout_minutes: 30
+log_every_n_steps: 50
