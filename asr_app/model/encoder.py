@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from asr_app.model.config import EncoderConfig
+from asr_app.model.dropout import Dropout
 from asr_app.model.masks import valid_frames
 
 
@@ -21,15 +22,17 @@ class Subsampling(nn.Module):
         for depth in range(config.subsampling.bit_length() - 1):
             self.convolutions.append(nn.Conv2d(channels if depth else 1, channels, 3, stride=2, padding=1))
             bins = (bins + 1) // 2
+        # Channels last is the fast layout on every device. With one input channel, only the weights can ask for it.
+        self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.projection = nn.Linear(channels * bins, config.width)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        x = features[..., None]  # (B, frames, bins, channels): channels last is the fast layout on every device.
-        for convolution in self.convolutions:
-            x = x.masked_fill(~valid_frames(lengths, x.shape[1], x.device)[:, :, None, None], 0)
-            x = F.relu(convolution(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
-            lengths = (lengths + 1) // 2
-        return self.projection(x.flatten(2)), lengths
+        x = features.masked_fill(~valid_frames(lengths, features.shape[1], features.device)[..., None], 0)[:, None]
+        for depth, convolution in enumerate(self.convolutions):
+            if depth:
+                x = x * valid_frames(lengths, x.shape[2], x.device)[:, None, :, None].to(x.dtype)
+            x, lengths = convolution(x).relu_(), (lengths + 1) // 2
+        return self.projection(x.permute(0, 2, 3, 1).flatten(2)), lengths
 
 
 def rotary_tables(frames: int, head_width: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -53,7 +56,14 @@ class SelfAttention(nn.Module):
         cos, sin = (table.to(query.dtype)[:, None] for table in rotary)
         query, key = (torch.addcmul(y * cos, y.roll(y.shape[3] // 2, 3), sin) for y in (query, key))
         query, key, value = (y.transpose(1, 2) for y in (query, key, value))
-        return self.output(F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))
+        return self.output(_attend(query, key, value, mask).transpose(1, 2).flatten(2))
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    if not (query.is_cpu and query.dtype.itemsize == 2):
+        return F.scaled_dot_product_attention(query, key, value, mask)
+    with torch.autocast("cpu", enabled=False):  # On a CPU, attention's backward is several times slower in half.
+        return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask).to(query.dtype)
 
 
 class Convolution(nn.Module):
@@ -86,7 +96,7 @@ class Layer(nn.Module):
             nn.SiLU(),
             nn.Linear(config.feedforward, config.width),
         )
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, valid: Tensor, rotary: tuple[Tensor, Tensor]) -> Tensor:
         x = x + self.dropout(self.attention(x, valid[:, None, None, :], rotary))

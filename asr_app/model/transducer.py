@@ -12,6 +12,9 @@ from asr_app.model.features import Filterbank, Normalization
 from asr_app.model.joiner import Joiner
 from asr_app.model.predictor import build_predictor
 
+# oneDNN and cuDNN prepare a kernel for each new shape. With few lengths they find it in their caches.
+_FRAME_MULTIPLE = 32
+
 
 class Transducer(nn.Module):
     """`heads` are extra linear outputs for losses: "ctc", and the pruned loss's "simple_encoder", "simple_predictor"."""
@@ -39,6 +42,8 @@ class Transducer(nn.Module):
             features = self.normalization(features, lengths)
             if augmentation is not None:
                 features = augmentation.mask_spectrum(features, lengths)
+        if self.training:
+            features = nn.functional.pad(features, (0, 0, 0, -features.shape[1] % _FRAME_MULTIPLE))
         return self.encoder(features, lengths)
 
     @staticmethod

@@ -1,5 +1,8 @@
-"""Running out of memory at once, and with a remedy."""
+"""Memory: reusing it on a CPU, and running out of it at once and with a remedy."""
 
+import ctypes
+import os
+import platform
 import resource
 import sys
 from collections.abc import Iterator
@@ -13,6 +16,18 @@ from lightning.pytorch import Callback, Trainer
 from asr_app.data.plan import BatchConfig
 from asr_app.errors import UserError
 from asr_app.training.module import TransducerModule
+
+
+def reuse_cpu_memory() -> None:
+    """Keeps freed tensors and prepared kernels for the next step. This affects the whole process.
+
+    glibc hands each large block back to the system, and touching its pages again took a third of a small model's step.
+    """
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**28)
 
 
 class LargestBatchFirst(Callback):

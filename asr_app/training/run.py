@@ -13,7 +13,7 @@ from asr_app.inference.scoring import Scores
 from asr_app.model.checkpoint import load_checkpoint
 from asr_app.model.precision import choose_device, choose_precision
 from asr_app.training.data_module import DataModule
-from asr_app.training.memory import LargestBatchFirst, explaining_memory_errors
+from asr_app.training.memory import LargestBatchFirst, explaining_memory_errors, reuse_cpu_memory
 from asr_app.training.module import TransducerModule
 from asr_app.training.monitor import Monitor
 from asr_app.training.precision import build_plugin
@@ -30,6 +30,8 @@ def train(recipe: Recipe, show: ShowProgress, callbacks: tuple[Callback, ...] = 
     """Trains or resumes. On rank 0, returns the best checkpoint's scores on the test set, if there is one."""
     device = choose_device("trainer.accelerator", recipe.trainer.accelerator)
     recipe.wer.check(device)
+    if device.type == "cpu":
+        reuse_cpu_memory()
     precision = choose_precision(recipe.precision.name, device)
     trainer = build_trainer(recipe.trainer, device, build_plugin(precision, recipe.precision, device))
     with RunFolder(Path(recipe.run_dir).expanduser()) as folder:
@@ -50,6 +52,7 @@ def train(recipe: Recipe, show: ShowProgress, callbacks: tuple[Callback, ...] = 
             log.info("Training %.1fM parameters on %d %s, in %s", size, trainer.world_size, device.type, folder.path)
             with explaining_memory_errors(recipe.batch), warnings.catch_warnings():
                 warnings.simplefilter("ignore", PossibleUserWarning)  # Advice about arguments that users cannot give.
+                warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Lightning's own use of a deprecated torch class.
                 trainer.fit(module, datamodule=data)
     if trainer.world_size > 1:
         trainer.strategy.barrier()
