@@ -15,6 +15,9 @@ find_package(OpenMP COMPONENTS CXX)
 
 include_directories(csrc)
 add_compile_options(-Wall -Wextra)
+if("$ENV{ASR_APP_STRICT}")
+  add_compile_options(-Werror)
+endif()
 
 # NO_EXTRAS: link-time optimisation could move code between instruction sets.
 pybind11_add_module(_kernels NO_EXTRAS csrc/bindings.cpp csrc/cpu/backend.cpp csrc/cpu/edit_distance.cpp)
@@ -41,3 +44,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
 endif()
 
 install(TARGETS _kernels DESTINATION asr_app/native)
+
+include(cmake/cuda.cmake)

@@ -3,7 +3,7 @@ defaults:
   - _self_
   - data: files
   - model: small
-  - loss: full
+  - loss: fused
   - optimizer: adamw
   - precision: auto
   - trainer: default
@@ -21,7 +21,7 @@ text:
   punctuation: remove
 
 tokenizer:
-  kind: bpe
+  kind: char
   vocab_size: 256
   model: null
 

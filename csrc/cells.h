@@ -30,8 +30,12 @@ ASR_INLINE int32_t label_at(const IndexArgs& args, int64_t index, const Item& it
   return item.valid && u + 1 < item.columns ? int32_t(args.targets[index * args.max_labels + u]) : kNoLabel;
 }
 
-ASR_INLINE int32_t position_at(const IndexArgs& args, int64_t index, const Item& item, int64_t t, int64_t u) {
-  return t < item.frames && u < item.columns ? int32_t(index * args.columns + u) : kPadding;
+// `row` is the item's row for (t, u). An item that is not valid calls all its rows (0, 0), so that they are in bounds
+// and take part in its NaN gradient.
+ASR_INLINE void index_row(const IndexArgs& args, int64_t index, const Item& item, int64_t row, int64_t t, int64_t u) {
+  const bool inside = !item.valid || (t < item.frames && u < item.columns);
+  args.positions[item.first_row + row] = inside ? int32_t(index * args.columns + u) : kPadding;
+  if (args.frames) args.frames[item.first_row + row] = int32_t(index * args.max_frames + t);
 }
 
 // What to subtract before exp. A row that is all -inf has no peak; it becomes a cell that no path crosses.

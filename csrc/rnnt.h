@@ -46,6 +46,7 @@ struct IndexArgs {
   Item* items;         // out: (batch)
   int32_t* labels;     // out: (batch, columns)
   int32_t* positions;  // out: (rows), each an index into `labels`, or kPadding
+  int32_t* frames;     // out, unless null: (rows), each item * max_frames + t
 };
 
 struct RowArgs {

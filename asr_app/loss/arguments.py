@@ -1,6 +1,7 @@
 """What makes the arguments of a loss valid."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -28,34 +29,66 @@ def resolve_blank(blank: int, vocabulary: int) -> int:
     return blank + vocabulary if blank < 0 else blank
 
 
-def check_shapes(logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor) -> None:
-    """The checks that need no data, and so can be traced."""
+def check_logits(logits: Tensor) -> None:
     if logits.dtype not in FLOAT_DTYPES:
         raise TypeError(f"logits must be float16, bfloat16, float32 or float64, not {logits.dtype}")
     if logits.dim() not in (2, 4):
         raise ValueError(f"logits must have shape (B, T, U+1, V), or (cells, V) if packed, not {tuple(logits.shape)}")
-    checks.check_integers("targets", targets, "(B, U)", 2, logits.shape[0] if logits.dim() == 4 else None)
+
+
+def check_shapes(
+    shape: Sequence[int], targets: Tensor, frame_lengths: Tensor, target_lengths: Tensor, name: str
+) -> None:
+    """The checks that need no data, and so can be traced. `shape` is the logits', and `name` the frame lengths'."""
+    checks.check_integers("targets", targets, "(B, U)", 2, shape[0] if len(shape) == 4 else None)
     batch = targets.shape[0]
-    checks.check_integers("logit_lengths", logit_lengths, "(B,)", 1, batch)
+    checks.check_integers(name, frame_lengths, "(B,)", 1, batch)
     checks.check_integers("target_lengths", target_lengths, "(B,)", 1, batch)
-    if batch == 0 or logits.numel() == 0:
-        raise ValueError(f"the batch is empty: logits have shape {tuple(logits.shape)}, targets {tuple(targets.shape)}")
+    if batch == 0 or any(size == 0 for size in shape):
+        raise ValueError(
+            f"the batch is empty: the logits have shape {tuple(shape)}, the targets {tuple(targets.shape)}"
+        )
 
 
-def check_values(shape: torch.Size, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor, blank: int) -> None:
+def check_joiner(
+    encoder_out: Tensor, predictor_out: Tensor, weight: Tensor, bias: Tensor | None, activation: str
+) -> tuple[int, int, int, int]:
+    """Returns the shape of the logits that these would make."""
+    if activation not in ("tanh", "relu"):
+        raise ValueError(f"activation must be 'tanh' or 'relu', not {activation!r}")
+    tensors = {"encoder_out": encoder_out, "predictor_out": predictor_out, "weight": weight, "bias": bias}
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.dtype not in FLOAT_DTYPES:
+            raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}")
+        if tensor is not None and tensor.device != encoder_out.device:
+            raise ValueError(f"{name} is on {tensor.device}, but encoder_out is on {encoder_out.device}")
+    if not (
+        (encoder_out.dim(), predictor_out.dim(), weight.dim()) == (3, 3, 2)
+        and encoder_out.shape[0] == predictor_out.shape[0]
+        and encoder_out.shape[2] == predictor_out.shape[2] == weight.shape[1] > 0
+        and (bias is None or bias.shape == weight.shape[:1])
+    ):
+        shapes = ", ".join(str(None if tensor is None else tuple(tensor.shape)) for tensor in tensors.values())
+        raise ValueError(f"{', '.join(tensors)} must have shapes (B, T, D), (B, U+1, D), (V, D), (V,), not {shapes}")
+    return encoder_out.shape[0], encoder_out.shape[1], predictor_out.shape[1], weight.shape[0]
+
+
+def check_values(
+    shape: torch.Size, targets: Tensor, frame_lengths: Tensor, target_lengths: Tensor, blank: int, name: str
+) -> None:
     """Checks the lengths and labels that are on the CPU against logits of `shape`."""
     packed, vocabulary, columns = len(shape) == 2, shape[-1], columns_of(shape, targets)
-    if max(len(targets) * columns, *shape[1:]) > _INT32_MAX:
-        raise ValueError(f"T, V and B * (U+1) must each be below 2**31; the logits have shape {tuple(shape)}")
+    if max(len(targets) * (columns if packed else max(shape[1:3])), vocabulary) > _INT32_MAX:
+        raise ValueError(f"B * T, B * (U+1) and V must each be below 2**31; the logits have shape {tuple(shape)}")
     logits_have = f"the logits have shape {tuple(shape)}"
-    checks.check_range("logit_lengths", logit_lengths, 1, min(shape[0 if packed else 1], _INT32_MAX), logits_have)
+    checks.check_range(name, frame_lengths, 1, min(shape[0 if packed else 1], _INT32_MAX), logits_have)
     both_have = f"{logits_have}, and the targets {tuple(targets.shape)}"
     checks.check_range("target_lengths", target_lengths, 0, min(targets.shape[1], columns - 1), both_have)
     if not checks.host_can_read(target_lengths):
         return
     target_lengths = target_lengths.long()
-    if packed and checks.host_can_read(logit_lengths):
-        cells = int((logit_lengths.long() * (target_lengths + 1)).sum())
+    if packed and checks.host_can_read(frame_lengths):
+        cells = int((frame_lengths.long() * (target_lengths + 1)).sum())
         if cells != shape[0]:
             raise ValueError(f"packed logits have {shape[0]} rows, but the sum of T * (U+1) over the items is {cells}")
     if checks.host_can_read(targets):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from asr_app.loss.arguments import check_values
 from asr_app.native import rnnt as stages
+from asr_app.native.devices import verify
 
 
 @torch.library.custom_op("asr_app::rnnt_costs", mutates_args=())
@@ -23,7 +24,8 @@ def rnnt_costs(
     delay_penalty: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Returns the costs (B,), then what the gradient needs: labels, positions, norms and exits."""
-    check_values(logits.shape, targets, logit_lengths, target_lengths, blank)
+    check_values(logits.shape, targets, logit_lengths, target_lengths, blank, "logit_lengths")
+    verify(logits.device)
     items, index = stages.index_cells(logits.shape, logits.device, targets, logit_lengths, target_lengths, blank)
     norms, moves = stages.score_rows(logits.contiguous(), index, blank, softmax)
     costs = stages.solve_lattices_(moves, items, index.labels.shape[1], fastemit_lambda, delay_penalty)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from asr_app.loss.arguments import check_options, check_shapes, resolve_blank
+from asr_app.loss.arguments import check_logits, check_options, check_shapes, resolve_blank
 from asr_app.loss.ops import InplaceCosts, rnnt_costs
-from asr_app.native.backend import kernel_device
+from asr_app.native.devices import kernel_device, within_reach
 
 
 def rnnt_loss(
@@ -44,13 +44,16 @@ def rnnt_loss(
 
     Raises:
         TypeError: A tensor has the wrong dtype.
-        ValueError: A shape, option, length or label is wrong. The message names the item.
+        ValueError: A shape, option, length or label is wrong. The message names the item. Lengths and labels that
+            are on a GPU are not read by the host: a bad one makes its item's cost NaN, and in the packed layout a bad
+            length makes every cost NaN.
     """
-    check_shapes(logits, targets, logit_lengths, target_lengths)
+    check_logits(logits)
+    check_shapes(logits.shape, targets, logit_lengths, target_lengths, "logit_lengths")
     check_options(reduction, fastemit_lambda, delay_penalty)
     options = (resolve_blank(blank, logits.shape[-1]), fused_log_softmax, clamp, fastemit_lambda, delay_penalty)
     device = kernel_device(logits.device)
-    indices = [tensor if tensor.is_cpu else tensor.to(device) for tensor in (targets, logit_lengths, target_lengths)]
+    indices = within_reach(device, targets, logit_lengths, target_lengths)
     arguments = (logits.to(device).contiguous(), *indices, *options)
     if inplace and not torch.compiler.is_compiling():
         costs = InplaceCosts.apply(*arguments)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from asr_app.native import checks
-from asr_app.native.backend import kernel_device
+from asr_app.native.devices import kernel_device, verify, within_reach
 from asr_app.native.edit_distance import Sequences, count_edits
 
 
@@ -20,7 +20,8 @@ def edit_distance(
         reference_lengths: (B,), likewise.
 
     Returns:
-        int64 (B, 3) on the hypotheses' device: insertions, deletions and substitutions.
+        int64 (B, 3) on the hypotheses' device: insertions, deletions and substitutions. If a length that is on a
+        GPU is out of range, that item's counts are -1.
 
     Raises:
         TypeError: A tensor does not hold integers.
@@ -31,6 +32,7 @@ def edit_distance(
     if references.device != hypotheses.device:
         raise ValueError(f"hypotheses are on {hypotheses.device}, but references are on {references.device}")
     device = kernel_device(hypotheses.device)
+    verify(device)
     counts = count_edits(
         _padded("hypothesis_lengths", hypotheses, hypothesis_lengths, device),
         _padded("reference_lengths", references, reference_lengths, device),
@@ -42,6 +44,6 @@ def edit_distance(
 def _padded(name: str, tokens: Tensor, lengths: Tensor, device: torch.device) -> Sequences:
     batch, width = tokens.shape
     checks.check_integers(name, lengths, "(B,)", 1, batch)
-    lengths = lengths if lengths.is_cpu else lengths.to(device)
+    (lengths,) = within_reach(device, lengths)
     checks.check_range(name, lengths, 0, width, f"the tokens have shape {tuple(tokens.shape)}")
     return Sequences(tokens, torch.arange(batch, device=device) * width, lengths, width)

@@ -1,7 +1,6 @@
 """Word and character errors between strings."""
 
 import itertools
-import math
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from asr_app.native.backend import kernel_device
+from asr_app.native.devices import kernel_device, verify
 from asr_app.native.edit_distance import Sequences, count_edits
 
 Device = torch.device | str | None
@@ -31,10 +30,8 @@ class ErrorCounts:
 
     @property
     def rate(self) -> float:
-        """Errors over reference length, as a fraction. With no reference: 0 if there is no error, else infinity."""
-        if self.reference_length == 0:
-            return math.inf if self.errors else 0.0
-        return self.errors / self.reference_length
+        """Errors over reference length, as a fraction. An empty reference counts as one unit, as in jiwer."""
+        return self.errors / max(self.reference_length, 1)
 
 
 def word_errors(hypotheses: Sequence[str], references: Sequence[str], device: Device = None) -> ErrorCounts:
@@ -60,7 +57,8 @@ def _edits(
         raise TypeError("hypotheses and references must be sequences of strings; put a single string in a list")
     if len(hypotheses) != len(references):
         raise ValueError(f"there are {len(hypotheses)} hypotheses but {len(references)} references")
-    device = torch.device(device or "cpu")
+    device = torch.empty(0, device=device or "cpu").device  # Gives "cuda" its index.
+    verify(kernel_device(device))
     wanted = _pack("references", references, encode)
     counts = count_edits(_pack("hypotheses", hypotheses, encode), wanted, kernel_device(device))
     return torch.cat([counts.to(device), wanted.lengths[:, None].to(device)], dim=1)

@@ -29,23 +29,44 @@ def columns_of(shape: torch.Size, targets: Tensor) -> int:
 def index_cells(
     shape: torch.Size, device: torch.device, targets: Tensor, frame_lengths: Tensor, target_lengths: Tensor, blank: int
 ) -> tuple[Tensor, CellIndex]:
-    """Lays out the lattices of logits of `shape`. Returns the table of items, and the index of rows."""
-    batch, max_labels = targets.shape
-    packed, rows, columns = len(shape) == 2, math.prod(shape[:-1]), columns_of(shape, targets)
+    """Lays out the lattices of padded or packed logits of `shape`. Returns the table of items, and the rows' index."""
+    packed, rows = len(shape) == 2, math.prod(shape[:-1])
     max_frames = min(rows, torch.iinfo(torch.int32).max) if packed else shape[1]
+    sizes = (max_frames, columns_of(shape, targets), rows, shape[-1], blank)
+    return _index(device, (targets, frame_lengths, target_lengths), sizes, packed, None)
+
+
+def index_joiner_cells(
+    shape: torch.Size, device: torch.device, targets: Tensor, frame_lengths: Tensor, target_lengths: Tensor, blank: int
+) -> tuple[Tensor, CellIndex, Tensor]:
+    """As `index_cells`, for only the valid cells of logits of padded `shape`. Also returns each cell's b * T + t.
+
+    The lengths must be on the CPU, and checked.
+    """
+    rows = int((frame_lengths.long() * (target_lengths.long() + 1)).sum())
+    frames = torch.empty(rows, dtype=torch.int32, device=device)
+    sizes = (shape[1], shape[2], rows, shape[3], blank)
+    return *_index(device, (targets, frame_lengths, target_lengths), sizes, True, frames), frames
+
+
+def _index(
+    device: torch.device, inputs: tuple[Tensor, ...], sizes: tuple[int, ...], packed: bool, frames: Tensor | None
+) -> tuple[Tensor, CellIndex]:
+    (batch, max_labels), (_, columns, rows, *_) = inputs[0].shape, sizes
     items = torch.empty((batch, _ITEM_WORDS), dtype=torch.int64, device=device)
     labels = torch.empty((batch, columns), dtype=torch.int32, device=device)
     positions = torch.empty(rows, dtype=torch.int32, device=device)
-    inputs = [as_indices(tensor, device) for tensor in (targets, frame_lengths, target_lengths)]
-    sizes = (batch, max_labels, max_frames, columns, rows, shape[-1], blank)
-    run("index", device, *inputs, *sizes, packed, items, labels, positions)
+    on_device = [as_indices(tensor, device) for tensor in inputs]
+    run("index", device, *on_device, batch, max_labels, *sizes, packed, items, labels, positions, frames)
     return items, CellIndex(labels, positions)
 
 
-def score_rows(logits: Tensor, index: CellIndex, blank: int, softmax: bool) -> tuple[Tensor, Tensor]:
+def score_rows(
+    logits: Tensor, index: CellIndex, blank: int, softmax: bool, out: tuple[Tensor, Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
     """Returns each row's softmax normaliser and its (blank, label) log-probabilities, both (rows, 2)."""
     rows = len(index.positions)
-    norms, moves = (logits.new_empty((rows, 2), dtype=real_dtype(logits.dtype)) for _ in range(2))
+    norms, moves = out or (logits.new_empty((rows, 2), dtype=real_dtype(logits.dtype)) for _ in range(2))
     run("rows", logits.device, logits.dtype, logits, rows, logits.shape[-1], blank, softmax, *index, norms, moves)
     return norms, moves
 

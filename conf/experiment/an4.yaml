@@ -2,5 +2,5 @@
 defaults:
   - override /data: an4
 
-tokenizer:
-  kind: word
+trainer:
+  max_epochs: 60

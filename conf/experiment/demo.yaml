@@ -11,4 +11,4 @@ optimizer:
   lr: 0.004
   warmup_steps: 150
 trainer:
-  max_epochs: 10
+  max_epochs: 9

@@ -1,4 +1,5 @@
+defaults:
+  - fused
+  - _self_
+
 kind: full
-ctc_weight: 0.5
-fastemit_lambda: 0.0
-delay_penalty: 0.0

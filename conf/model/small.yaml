@@ -15,7 +15,7 @@ encoder:
 predictor:
   kind: stateless
   width: 128
-  context: 2
+  context: 4  # Characters need more history than word pieces.
   layers: 1
   dropout: 0.1
 joiner:

@@ -14,6 +14,7 @@ encoder:
   conv_kernel: 15
   dropout: 0.0
 predictor:
+  context: 2
   width: 64
 joiner:
   width: 96

@@ -46,11 +46,12 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 
 // Tasks are long enough for threads seldom to fault on the same huge page, and many enough to even out the padding.
 template <class Args>
-void for_row_ranges(const Args& args, int threads, void (*kernel)(const Args&, int64_t, int64_t)) {
-  constexpr int64_t kFewestLogits = 1 << 14, kTasksPerThread = 8;
-  const int64_t step = larger(divide_up(kFewestLogits, args.vocabulary), divide_up(args.rows, kTasksPerThread * threads));
-  parallel_for(divide_up(args.rows, step), threads,
-               [&](int64_t task) { kernel(args, task * step, smaller(args.rows, (task + 1) * step)); });
+void for_row_ranges(const Args& args, int64_t rows, int64_t width, int threads,
+                    void (*kernel)(const Args&, int64_t, int64_t)) {
+  constexpr int64_t kFewestValues = 1 << 14, kTasksPerThread = 8;
+  const int64_t step = larger(divide_up(kFewestValues, width), divide_up(rows, kTasksPerThread * threads));
+  parallel_for(divide_up(rows, step), threads,
+               [&](int64_t task) { kernel(args, task * step, smaller(rows, (task + 1) * step)); });
 }
 
 }  // namespace
@@ -77,14 +78,15 @@ void Backend::index(const IndexArgs& args) const {
   parallel_for(args.batch, threads_, [&](int64_t index) {
     const Item item = args.items[index];
     for (int64_t u = 0; u < args.columns; ++u) args.labels[index * args.columns + u] = label_at(args, index, item, u);
-    int32_t* position = args.positions + item.first_row;
     for (int64_t t = 0; t < item.rows / item.stride; ++t) {
-      for (int64_t u = 0; u < item.stride; ++u) *position++ = position_at(args, index, item, t, u);
+      for (int64_t u = 0; u < item.stride; ++u) index_row(args, index, item, t * item.stride + u, t, u);
     }
   });
 }
 
-void Backend::rows(const RowArgs& args) const { for_row_ranges(args, threads_, kernels_->rows); }
+void Backend::rows(const RowArgs& args) const {
+  for_row_ranges(args, args.rows, args.vocabulary, threads_, kernels_->rows);
+}
 
 void Backend::lattice(const LatticeArgs& args) const {
   parallel_for(2 * args.batch, threads_, [&](int64_t task) { kernels_->sweep(args, task / 2, task % 2); });
@@ -95,10 +97,23 @@ void Backend::lattice(const LatticeArgs& args) const {
 
 void Backend::gradient(const GradientArgs& args) const {
   if (args.gradient != args.logits) {
-    with_storage(args.dtype,
-                 [&](auto storage) { prefer_huge_pages(args.gradient, args.rows * args.vocabulary * sizeof(storage)); });
+    with_storage(args.dtype, [&](auto storage) {
+      prefer_huge_pages(args.gradient, args.rows * args.vocabulary * sizeof(storage));
+    });
   }
-  for_row_ranges(args, threads_, kernels_->gradient);
+  for_row_ranges(args, args.rows, args.vocabulary, threads_, kernels_->gradient);
+}
+
+void Backend::join(const JoinArgs& args) const {
+  for_row_ranges(args, args.cells, args.width, threads_, kernels_->join);
+}
+
+// Threads own whole cache lines of columns, so each sum is added up by one thread, in the order of the cells.
+void Backend::spread(const SpreadArgs& args) const {
+  constexpr int64_t kLine = 32;
+  const int64_t step = divide_up(args.width, kLine * threads_) * kLine;
+  parallel_for(divide_up(args.width, step), threads_,
+               [&](int64_t task) { kernels_->spread(args, task * step, smaller(args.width, (task + 1) * step)); });
 }
 
 }  // namespace asr::cpu

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "edit_distance.h"
+#include "joiner.h"
 #include "rnnt.h"
 
 namespace asr::cpu {
@@ -21,6 +22,8 @@ struct Backend {
   void rows(const RowArgs& args) const;
   void lattice(const LatticeArgs& args) const;
   void gradient(const GradientArgs& args) const;
+  void join(const JoinArgs& args) const;
+  void spread(const SpreadArgs& args) const;
   void edit_distance(const EditDistanceArgs& args) const;
 
  private:

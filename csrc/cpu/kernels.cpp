@@ -142,7 +142,8 @@ void sweep_lattice(const Sweep<Real, kBeta> sweep) {
       }
       for (int start = 0; start < count; start += kLanes<Real>) {
 #pragma omp simd
-        for (int k = 0; k < kLanes<Real>; ++k) sums[start + k] = log_add<Real>(by_blank[start + k], by_label[start + k]);
+        for (int k = 0; k < kLanes<Real>; ++k)
+          sums[start + k] = log_add<Real>(by_blank[start + k], by_label[start + k]);
       }
       for (int k = 0; k < count; ++k) sweep.value(first + k, int(diagonal - first - k)) = sums[k];
     }
@@ -159,6 +160,47 @@ void write_exits(const LatticeArgs& args, int64_t index, int part, int parts) {
     Moves<Real>* moves = lattice.moves + lattice.cell(t, 0);
     for (int u = 0; u < lattice.item.columns; ++u) moves[u] = lattice.log_exits(t, u, normaliser);
     for (int u = 0; u < lattice.item.columns; ++u) moves[u] = lattice.exits(moves[u]);
+  }
+}
+
+template <class Storage>
+void join_cells(const JoinArgs& args, int64_t begin, int64_t end) {
+  using Real = RealOf<Storage>;
+  const int64_t width = args.width;
+  const bool relu = args.relu;
+  for (int64_t cell = begin; cell < end; ++cell) {
+    const Storage* frame = static_cast<const Storage*>(args.encoder_out) + args.frames[cell] * width;
+    const Storage* history = static_cast<const Storage*>(args.predictor_out) + args.positions[cell] * width;
+    Storage* hidden = static_cast<Storage*>(args.hidden) + cell * width;
+    int64_t i = 0;
+    for (; i + kLanes<Real> <= width; i += kLanes<Real>) {
+      store(hidden + i, activate<Real, Vector<Real>, VectorBits<Real>>(load(frame + i) + load(history + i), relu));
+    }
+    for (; i < width; ++i)
+      hidden[i] = to_storage<Storage>(activate<Real>(to_real(frame[i]) + to_real(history[i]), relu));
+  }
+}
+
+template <class Storage>
+void spread_columns(const SpreadArgs& args, int64_t begin, int64_t end) {
+  using Real = RealOf<Storage>;
+  const bool relu = args.relu;
+  for (int64_t cell = 0; cell < args.cells; ++cell) {
+    const Storage* hidden = static_cast<const Storage*>(args.hidden) + cell * args.width;
+    const Storage* gradient = static_cast<const Storage*>(args.hidden_gradient) + cell * args.width;
+    Real* frame = static_cast<Real*>(args.encoder_gradient) + args.frames[cell] * args.width;
+    Real* history = static_cast<Real*>(args.predictor_gradient) + args.positions[cell] * args.width;
+    int64_t i = begin;
+    for (; i + kLanes<Real> <= end; i += kLanes<Real>) {
+      const Vector<Real> share = through_activation(load(gradient + i), load(hidden + i), relu);
+      store(frame + i, load(frame + i) + share);
+      store(history + i, load(history + i) + share);
+    }
+    for (; i < end; ++i) {
+      const Real share = through_activation(to_real(gradient[i]), to_real(hidden[i]), relu);
+      frame[i] += share;
+      history[i] += share;
+    }
   }
 }
 
@@ -182,8 +224,16 @@ void gradient(const GradientArgs& args, int64_t begin, int64_t end) {
   with_storage(args.dtype, [&](auto storage) { write_gradient<decltype(storage)>(args, begin, end); });
 }
 
+void join(const JoinArgs& args, int64_t begin, int64_t end) {
+  with_storage(args.dtype, [&](auto storage) { join_cells<decltype(storage)>(args, begin, end); });
+}
+
+void spread(const SpreadArgs& args, int64_t begin, int64_t end) {
+  with_storage(args.dtype, [&](auto storage) { spread_columns<decltype(storage)>(args, begin, end); });
+}
+
 }  // namespace
 
-const Kernels ASR_VECTOR_PATH = {rows, sweep, exits, gradient};
+const Kernels ASR_VECTOR_PATH = {rows, sweep, exits, gradient, join, spread};
 
 }  // namespace asr::cpu

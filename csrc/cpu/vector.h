@@ -31,13 +31,16 @@ using Vector = typename VectorType<T, kBytes>::type;
 template <class Real>
 constexpr int kLanes = kVectorBytes / sizeof(Real);
 
+template <class Real>
+using VectorBits = Vector<typename Format<Real>::Bits>;
+
 using Floats = Vector<float>;
 using Words = Vector<uint32_t>;
 using HalfWords = Vector<uint16_t, kVectorBytes / 2>;
 
 template <class Real>
 ASR_INLINE Vector<Real> vector_exp(Vector<Real> x) {
-  return bounded_exp<Real, Vector<Real>, Vector<typename Format<Real>::Bits>>(x);
+  return bounded_exp<Real, Vector<Real>, VectorBits<Real>>(x);
 }
 
 // Folds the lanes with `larger` or with addition.

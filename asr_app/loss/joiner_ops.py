@@ -1,0 +1,147 @@
+"""The joiner and the loss together, a tile of cells at a time, as `torch.library` ops.
+
+Forward keeps a few numbers for each cell. Backward recomputes the logits of only those cells that paths are likely to
+cross. `dtype` is that of the tiles; sums across tiles are fp32 or better.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from asr_app.loss.arguments import check_values
+from asr_app.loss.band import cells_in_band
+from asr_app.native import joiner
+from asr_app.native import rnnt as stages
+from asr_app.native.devices import verify
+
+# Values in a tile's hidden layer and logits together: within a CPU's cache, and enough to fill a GPU.
+_TILE_VALUES = {"cpu": 2**21, "cuda": 2**26}
+_FEWEST_TILE_CELLS = 256
+
+
+class _Joiner:
+    def __init__(
+        self, encoder_out: Tensor, predictor_out: Tensor, weight: Tensor, bias: Tensor, relu: bool, dtype: torch.dtype
+    ) -> None:
+        inputs = (tensor.to(dtype).contiguous() for tensor in (encoder_out, predictor_out, weight, bias))
+        self.encoder_out, self.predictor_out, self.weight, self.bias = inputs
+        self.relu = relu
+
+    def tiles(self, frames: Tensor, positions: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Yields each tile's cells, hidden layer and logits. The next tile reuses their memory."""
+        vocabulary, width = self.weight.shape
+        size = max(_TILE_VALUES[self.weight.device.type] // (vocabulary + width), _FEWEST_TILE_CELLS)
+        buffers = [self.weight.new_empty((min(size, len(frames)), columns)) for columns in (width, vocabulary)]
+        for start in range(0, len(frames), size):
+            tile = slice(start, min(start + size, len(frames)))
+            hidden, logits = (buffer[: tile.stop - start] for buffer in buffers)
+            joiner.join(hidden, frames[tile], positions[tile], self.encoder_out, self.predictor_out, self.relu)
+            yield tile, hidden, torch.addmm(self.bias, hidden, self.weight.T, out=logits)
+
+
+@torch.library.custom_op("asr_app::joiner_costs", mutates_args=())
+def joiner_costs(
+    encoder_out: Tensor,
+    predictor_out: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    targets: Tensor,
+    encoder_lengths: Tensor,
+    target_lengths: Tensor,
+    blank: int,
+    relu: bool,
+    dtype: torch.dtype,
+    skip_below: float,
+    fastemit_lambda: float,
+    delay_penalty: float,
+    guide: Tensor | None,
+    prune_range: int,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Returns the costs (B,), then what the gradient needs: labels, positions, frames, norms and exits.
+
+    With a `guide`, the (B, T, U+1, 2) exits of another lattice, paths keep to a band around its likely cells.
+    """
+    device, columns = weight.device, predictor_out.shape[1]
+    shape = torch.Size((*encoder_out.shape[:2], columns, len(weight)))
+    if not encoder_lengths.is_cpu and not target_lengths.is_cpu:  # The host needs the number of cells: one wait.
+        encoder_lengths, target_lengths = torch.stack([encoder_lengths.long(), target_lengths.long()]).cpu()
+    lengths = (encoder_lengths.cpu(), target_lengths.cpu())
+    check_values(shape, targets, *lengths, blank, "encoder_lengths")
+    verify(device)
+    items, (labels, positions), frames = stages.index_joiner_cells(shape, device, targets, *lengths, blank)
+    cells = None if guide is None else cells_in_band(guide, *lengths, prune_range)
+    if cells is not None:
+        every_cell, frames, positions = len(frames), frames[cells], positions[cells]
+    norms, moves = (weight.new_empty((len(frames), 2), dtype=stages.real_dtype(dtype)) for _ in range(2))
+    for tile, _, logits in _Joiner(encoder_out, predictor_out, weight, bias, relu, dtype).tiles(frames, positions):
+        stages.score_rows(logits, stages.CellIndex(labels, positions[tile]), blank, True, (norms[tile], moves[tile]))
+    lattices = moves if cells is None else moves.new_full((every_cell, 2), -math.inf).index_copy_(0, cells, moves)
+    costs = stages.solve_lattices_(lattices, items, columns, fastemit_lambda, delay_penalty)
+    return costs, labels, positions, frames, norms, lattices if cells is None else lattices[cells]
+
+
+@joiner_costs.register_fake
+def _(encoder_out: Tensor, predictor_out: Tensor, weight: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    cells, real = torch.library.get_ctx().new_dynamic_size(), stages.real_dtype(arguments[6])
+    return (
+        weight.new_empty(encoder_out.shape[0], dtype=real),
+        weight.new_empty(predictor_out.shape[:2], dtype=torch.int32),
+        *(weight.new_empty(cells, dtype=torch.int32) for _ in range(2)),
+        *(weight.new_empty((cells, 2), dtype=real) for _ in range(2)),
+    )
+
+
+@torch.library.custom_op("asr_app::joiner_gradients", mutates_args=())
+def joiner_gradients(
+    inputs: list[Tensor],
+    saved: list[Tensor],
+    cost_gradients: Tensor,
+    blank: int,
+    relu: bool,
+    dtype: torch.dtype,
+    skip_below: float,
+) -> list[Tensor]:
+    """The gradients of `inputs`: encoder_out, predictor_out, weight and bias."""
+    labels, *of_cells = saved
+    # Written so that NaN counts as live: a scaler must see it. On a GPU, this is where the host waits.
+    live = (~(of_cells[-1][:, 0] + of_cells[-1][:, 1] <= skip_below)).nonzero()[:, 0]
+    positions, frames, norms, exits = (tensor.index_select(0, live) for tensor in of_cells)
+    del live
+    model = _Joiner(inputs[0], inputs[1], inputs[2], inputs[3], relu, dtype)
+    sums = [tensor.new_zeros(tensor.shape, dtype=stages.real_dtype(dtype)) for tensor in inputs]
+    cost_gradients, buffer = cost_gradients.contiguous(), None
+    product = torch.empty_like(model.weight)
+    for tile, hidden, logits in model.tiles(frames, positions):
+        index = stages.CellIndex(labels, positions[tile])
+        stages.write_gradient(logits, logits, index, norms[tile], exits[tile], cost_gradients, blank, True, -1)
+        buffer = torch.empty_like(hidden) if buffer is None else buffer[: len(hidden)]
+        torch.mm(logits, model.weight, out=buffer)
+        joiner.spread(hidden, buffer, frames[tile], positions[tile], sums[0], sums[1], relu)
+        sums[2] += torch.mm(logits.T, hidden, out=product)
+        sums[3] += logits.sum(0)
+    return [total.to(tensor.dtype) for total, tensor in zip(sums, inputs, strict=True)]
+
+
+@joiner_gradients.register_fake
+def _(inputs: list[Tensor], *_: Any) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for tensor in inputs]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs[:4], *output[1:])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.options = inputs[7:11]
+
+
+def _backward(ctx: Any, cost_gradients: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    if cost_gradients is None:
+        return (None,) * 15
+    tensors = list(ctx.saved_tensors)
+    return *joiner_gradients(tensors[:4], tensors[4:], cost_gradients, *ctx.options), *[None] * 11
+
+
+joiner_costs.register_autograd(_backward, setup_context=_save)

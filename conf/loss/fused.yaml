@@ -1,0 +1,12 @@
+kind: fused
+ctc_weight: 0.5
+fastemit_lambda: 0.0
+delay_penalty: 0.0
+# For `fused`.
+skip_below: 1.0e-8
+# For `pruned`.
+prune_range: 5
+simple_weight: 0.5
+lm_only_scale: 0.25
+am_only_scale: 0.0
+warmup_steps: 1000

@@ -1,0 +1,5 @@
+defaults:
+  - fused
+  - _self_
+
+kind: pruned
