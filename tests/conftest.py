@@ -1,0 +1,60 @@
+"""Fixtures that run one test on every set of kernels. Only torch and pytest are needed here."""
+
+import pytest
+import torch
+
+from asr_app.native import backend, checks, devices
+from tests import cuda_emulator
+
+ON_GPU = [pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+EMULATED = [f"emulated-{order}" for order in cuda_emulator.ORDERS]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def _select(name, monkeypatch):
+    if name in EMULATED:
+        kernels, controls = cuda_emulator.load()
+        controls.reset(EMULATED.index(name), "")
+        monkeypatch.setattr(backend, "backend_for", lambda device: kernels.CudaBackend(0, 0))
+    elif name != "cuda":
+        monkeypatch.setattr(backend, "vector_paths", lambda: (name,))
+    # torch then fills what `empty` returns with NaN or the largest integer, so an output that is not written shows.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield torch.device("cuda", 0) if name == "cuda" else torch.device("cpu")
+    torch.use_deterministic_algorithms(False)
+    devices.verify.cache_clear()
+
+
+@pytest.fixture(params=[*backend.vector_paths(), *EMULATED, *ON_GPU])
+def device(request, monkeypatch):
+    """The device to put tensors on. Its kernels are each CPU path, the emulated CUDA source, or a real GPU's."""
+    yield from _select(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[*backend.vector_paths(), EMULATED[-1], *ON_GPU])
+def device_for_large_inputs(request, monkeypatch):
+    yield from _select(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[*EMULATED, *ON_GPU])
+def unreadable_device(request, monkeypatch):
+    """A device with the CUDA kernels, whose tensors the host does not check."""
+    if request.param in EMULATED:
+        monkeypatch.setattr(checks, "host_can_read", lambda tensor: False)
+    yield from _select(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", *ON_GPU])
+def real_device(request):
+    return torch.device(request.param)

@@ -1,0 +1,50 @@
+"""Small configs, models, batches and corpora."""
+
+import json
+
+import soundfile
+import torch
+from hydra import compose, initialize_config_module
+
+from asr_app.cli.settings import parse
+from asr_app.data.audio import load_audio
+from asr_app.data.batch import Batch
+from asr_app.data.demo import demo_corpus
+from asr_app.model.transducer import Transducer
+from asr_app.training.recipe import Recipe
+
+MICRO = [
+    "model=tiny",
+    "model.features.mel_bins=20",
+    "model.encoder={subsampling_channels:4,layers:1,width:16,heads:2,feedforward:16,conv_kernel:3,dropout:0.1}",
+    "model.predictor.width=8",
+    "model.joiner.width=16",
+]
+
+
+def recipe(*overrides):
+    with initialize_config_module("asr_app.conf", version_base="1.3"):
+        return parse(compose("train", list(overrides)), Recipe)
+
+
+def micro_model(*overrides, vocabulary=12):
+    settings = recipe(*MICRO, *overrides)
+    return Transducer(settings.model, vocabulary, settings.loss.heads()), settings
+
+
+def random_batch(samples=(9000, 4100, 700), labels=(5, 0, 3), vocabulary=12):
+    pad = torch.nn.utils.rnn.pad_sequence
+    waveforms = pad([0.1 * torch.randn(count) for count in samples], batch_first=True)
+    targets = pad([torch.randint(1, vocabulary, (count,)) for count in labels], batch_first=True)
+    names = tuple(f"u{index}" for index in range(len(samples)))
+    return Batch(waveforms, torch.tensor(samples), targets, torch.tensor(labels), names, names)
+
+
+def write_manifest(path, indices, edit=str):
+    """Writes those of the demo's training sentences as WAV files, and a manifest of them."""
+    corpus, rows = demo_corpus("train"), []
+    for index in indices:
+        soundfile.write(path.parent / f"{index}.wav", load_audio(corpus[index].audio, 16000).numpy(), 16000)
+        rows.append(json.dumps({"audio_filepath": f"{index}.wav", "text": edit(corpus[index].text)}) + "\n")
+    path.write_text("".join(rows))
+    return path
