@@ -15,10 +15,36 @@ from asr_app.data.audio import AudioFile, load_audio
 
 FOLDER = Path(__file__).resolve().parents[1] / "asr_app" / "data" / "demo_voices"
 RATE = 16000
-WORDS = (
-    "zero one two three four five six seven eight nine yes no start stop left right "
-    "open close window music kitchen morning yellow purple robot garden coffee number"
-).split()
+WORDS = [
+    "zero",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "yes",
+    "no",
+    "start",
+    "stop",
+    "left",
+    "right",
+    "open",
+    "close",
+    "window",
+    "music",
+    "kitchen",
+    "morning",
+    "yellow",
+    "purple",
+    "robot",
+    "garden",
+    "coffee",
+    "number",
+]
 # Variant: split, pitch (0 to 99), words a minute.
 VOICES = {
     "m1": ("train", 35, 165),

@@ -6,8 +6,13 @@ import torch
 from asr_app.native import backend, checks, devices
 from tests import cuda_emulator
 
-ON_GPU = [pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+ON_GPU = [pytest.param("cuda", marks=pytest.mark.gpu)]
 EMULATED = [f"emulated-{order}" for order in cuda_emulator.ORDERS]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(autouse=True)

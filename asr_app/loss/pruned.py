@@ -56,7 +56,7 @@ def pruned_rnnt_loss(
         am_only_scale: The share from the encoder's logits, under the utterance's mean predictor distribution.
 
     Returns:
-        The simple joiner's cost, and the real joiner's over the paths in the band, which is never below the exact cost.
+        The simple joiner's cost, and the real joiner's over the band's paths, which is never below the exact cost.
     """
     shape = check_joiner(encoder_out, predictor_out, weight, bias, activation)
     check_shapes(shape, targets, encoder_lengths, target_lengths, "encoder_lengths")

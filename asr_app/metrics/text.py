@@ -35,7 +35,7 @@ class ErrorCounts:
 
 
 def word_errors(hypotheses: Sequence[str], references: Sequence[str], device: Device = None) -> ErrorCounts:
-    """Scores words, which white space separates. Nothing is normalised. `device` aligns them; the default is the CPU."""
+    """Scores words, split at white space. Nothing is normalised. They are aligned on `device`, or the CPU."""
     return ErrorCounts(*word_edits(hypotheses, references, device).sum(0).tolist())
 
 

@@ -23,7 +23,7 @@ class Subsampling(nn.Module):
             self.convolutions.append(nn.Conv2d(channels if depth else 1, channels, 3, stride=2, padding=1))
             bins = (bins + 1) // 2
         # Channels last is the fast layout on every device. With one input channel, only the weights can ask for it.
-        self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.convolutions.to(memory_format=torch.channels_last)
         self.projection = nn.Linear(channels * bins, config.width)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ _FRAME_MULTIPLE = 32
 
 
 class Transducer(nn.Module):
-    """`heads` are extra linear outputs for losses: "ctc", and the pruned loss's "simple_encoder", "simple_predictor"."""
+    """`heads` are extra outputs for losses: "ctc", and the pruned loss's "simple_encoder", "simple_predictor"."""
 
     def __init__(self, config: ModelConfig, vocabulary: int, heads: Collection[str] = ()) -> None:
         super().__init__()

@@ -48,7 +48,10 @@ def obstacle(built: Build | None, driver: int, capability: tuple[int, int]) -> s
     """Why a GPU cannot run the kernels, and the command that mends it. None if it can."""
     card = 10 * capability[0] + capability[1]
     if built is None:
-        return f"asr_app was built without CUDA, and this GPU needs sm_{card}. In its source folder, with ASR_APP_CUDA unset, run: {_REINSTALL}"
+        return (
+            f"asr_app was built without CUDA, and this GPU needs sm_{card}. "
+            f"In its source folder, with ASR_APP_CUDA unset, run: {_REINSTALL}"
+        )
     problem = f"asr_app was built with {built}, but"
     with_cuda_12 = f"ASR_APP_CUDA=/path/to/cuda-12 ASR_APP_CUDA_ARCHS={card} {_REINSTALL}"
     major = built.toolkit // 1000

@@ -53,7 +53,7 @@ def _loss_answers(device: torch.device) -> dict[str, tuple[float, float]]:
     """With constant logits all C(T+U-1, U) paths are as likely, and each takes T blanks in its T+U steps."""
     frames, labels, classes = 5, 3, 37
     logits = torch.zeros((1, frames, labels + 1, classes), dtype=torch.float32, device=device)
-    lengths = (torch.tensor([length], device="cpu") for length in (frames, labels))
+    lengths = torch.tensor([frames], device="cpu"), torch.tensor([labels], device="cpu")
     items, index = rnnt.index_cells(logits.shape, device, torch.tensor([[1, 2, 3]], device="cpu"), *lengths, 0)
     norms, moves = rnnt.score_rows(logits, index, 0, True)
     costs = rnnt.solve_lattices_(moves, items, labels + 1, 0.0, 0.0)

@@ -22,6 +22,6 @@ def spread(
     relu: bool,
 ) -> None:
     """Adds a tile's share to the two gradients, which are fp32, or fp64 for an fp64 tile."""
-    tile = (hidden.dtype, frames, positions, *hidden.shape, relu)
-    sizes = (*encoder_gradient.shape[:2], predictor_gradient.shape[1])
+    tile = (hidden.dtype, frames, positions, len(hidden), hidden.shape[1], relu)
+    sizes = (len(encoder_gradient), encoder_gradient.shape[1], predictor_gradient.shape[1])
     run("spread", hidden.device, *tile, *sizes, hidden, hidden_gradient, encoder_gradient, predictor_gradient)

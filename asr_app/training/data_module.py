@@ -37,14 +37,14 @@ class DataModule(LightningDataModule):
         return -(-self._progress.position // self._step_size)
 
     @property
-    def steps_in_epoch(self) -> int:
-        return self.steps_done + -(-(len(self._plan) - self._progress.position) // self._step_size)
+    def steps_left(self) -> int:
+        """In this epoch, or up to `trainer.max_steps`."""
+        left, limit = -(-(len(self._plan) - self._progress.position) // self._step_size), self._recipe.trainer.max_steps
+        return left if limit is None else max(min(left, limit - self._progress.step), 0)
 
     def advance(self) -> None:
-        """Counts a step as done, unless it was the filler of a run that had only its validation left."""
-        if self._steps_left():
-            self._progress.position = min(self._progress.position + self._step_size, len(self._plan))
-            self._progress.step += 1
+        self._progress.position = min(self._progress.position + self._step_size, len(self._plan))
+        self._progress.step += 1
 
     def end_epoch(self) -> None:
         """Moves to the next plan, unless `trainer.max_steps` has cut this one short."""
@@ -55,9 +55,9 @@ class DataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         orders = []
-        for step in range(max(self._steps_left(), 1)):
+        for step in range(max(self.steps_left, 1)):
             first = self._progress.position + step * self._step_size
-            batches = self._plan[first : first + self._step_size] if self._steps_left() else []
+            batches = self._plan[first : first + self._step_size] if self.steps_left else []
             # Lightning averages over ranks and accumulated batches. This undoes that, and divides by the whole
             # step's tokens, so the gradient is that of one large batch.
             weight = self._step_size / max(sum(int((self._token_counts[batch] + 1).sum()) for batch in batches), 1)
@@ -89,10 +89,6 @@ class DataModule(LightningDataModule):
         return plan_batches(
             self._train.corpus.durations, self._token_counts, self._recipe.batch, self._frame_rate, shuffle
         )
-
-    def _steps_left(self) -> int:
-        left, limit = self.steps_in_epoch - self.steps_done, self._recipe.trainer.max_steps
-        return left if limit is None else max(min(left, limit - self._progress.step), 0)
 
 
 def _filler(batches: list[np.ndarray]) -> Order:

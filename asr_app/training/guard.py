@@ -87,6 +87,9 @@ class StepGuard:
             self._skips_in_a_row = 0
         return verdict
 
+    def forget_step(self) -> None:
+        self._step = _Step()
+
     def _fault(self, loss: float, norm: float) -> str | None:
         if not math.isfinite(loss):
             return "the loss is not finite"

@@ -59,8 +59,12 @@ class TransducerModule(LightningModule):
         for group in optimizer.param_groups:
             group["lr"] = self.recipe.optimizer.learning_rate(self.progress.updates)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
+        if not self.data.steps_left:  # Resumed with only a validation to do, which Lightning runs after a batch.
+            optimizer_closure()
+            self.guard.forget_step()
+            return
+        super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
         assert self.verdict is not None
         self.data.advance()
         self.progress.skips += self.verdict.fault is not None

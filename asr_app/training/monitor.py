@@ -42,7 +42,7 @@ class Monitor(Callback):
             self._epoch_losses.append(verdict.loss)
         if self._module.progress.step % self._module.recipe.trainer.log_every_n_steps == 0:
             self._draw_training(trainer)
-        self._show(f"Epoch {self._epoch}, loss {verdict.loss:.3f}", data.steps_done, data.steps_in_epoch)
+        self._show(f"Epoch {self._epoch}, loss {verdict.loss:.3f}", data.steps_done, data.steps_done + data.steps_left)
 
     def on_validation_start(self, trainer: Trainer, _: Any) -> None:
         if self._recent:

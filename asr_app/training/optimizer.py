@@ -44,7 +44,7 @@ class MasterAdamW(torch.optim.AdamW):
         for name, parameter in model.named_parameters():
             self.masters[name] = parameter
             if parameter.dtype.itemsize < 4:
-                self.masters[name] = weights[name].to(parameter.device, torch.float32, copy=True)
+                self.masters[name] = torch.empty_like(parameter, dtype=torch.float32).copy_(weights[name])
                 self._copies.append((parameter, self.masters[name]))
         groups = [
             {"params": [w for w in self.masters.values() if w.dim() > 1], "weight_decay": config.weight_decay},
@@ -78,7 +78,8 @@ class MasterAdamW(torch.optim.AdamW):
         for name, state in moments.items():
             master = self.masters[name]
             self.state[master] = {
-                key: value.to(master.device, torch.float32 if key == "step" else master.dtype, copy=True)
+                # The fused update needs the moments laid out as their weight is.
+                key: value.to(master.device, copy=True) if key == "step" else torch.empty_like(master).copy_(value)
                 for key, value in state.items()
             }
 

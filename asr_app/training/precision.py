@@ -16,7 +16,7 @@ class _WeightsOnly(plugins.Precision):
     def convert_input(self, data: Any) -> Any:
         return data
 
-    def forward_context(self) -> AbstractContextManager[None]:  # type: ignore[override]
+    def forward_context(self) -> AbstractContextManager[None]:
         return nullcontext()
 
 

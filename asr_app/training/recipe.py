@@ -11,10 +11,10 @@ from asr_app.errors import UserError, require_choice
 from asr_app.inference.scoring import WerConfig
 from asr_app.model.augmentation import Augmentation
 from asr_app.model.config import ModelConfig
+from asr_app.model.precision import PrecisionConfig
 from asr_app.training.guard import GuardConfig
 from asr_app.training.objective import LossConfig
 from asr_app.training.optimizer import OptimizerConfig
-from asr_app.model.precision import PrecisionConfig
 from asr_app.training.trainer import TrainerConfig
 
 

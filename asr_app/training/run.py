@@ -41,13 +41,13 @@ def train(recipe: Recipe, show: ShowProgress, callbacks: tuple[Callback, ...] = 
         else:
             data = DataModule(recipe, start, trainer)
             module = TransducerModule(recipe, start, data, precision.weights)
-            trainer.callbacks += [LargestBatchFirst(module), *callbacks]
+            helpers = [LargestBatchFirst(module), *callbacks]
             if trainer.is_global_zero:
                 folder.begin(recipe)
                 monitor = Monitor(module, folder.path, show)
                 folder.callback(monitor.close)
-                trainer.callbacks.append(monitor)
-            trainer.callbacks.append(Saving(module, folder))
+                helpers.append(monitor)
+            trainer.callbacks += [*helpers, Saving(module, folder)]  # type: ignore[attr-defined]
             size = sum(parameter.numel() for parameter in module.parameters()) / 1e6
             log.info("Training %.1fM parameters on %d %s, in %s", size, trainer.world_size, device.type, folder.path)
             with explaining_memory_errors(recipe.batch), warnings.catch_warnings():

@@ -35,7 +35,7 @@ def tokenizer_with(**options):
 def test_scoring_ids_equals_scoring_the_text_that_sentencepiece_decodes(real_device, options):
     tokenizer = tokenizer_with(**options)
     spellings = tokenizer.spellings()
-    sequences = torch.randint(1, len(tokenizer), (300, 9)).tolist() + [[], *map(tokenizer.encode, [*TEXTS, "ü 𝄞€"])]
+    sequences = [*torch.randint(1, len(tokenizer), (300, 9)).tolist(), [], *map(tokenizer.encode, [*TEXTS, "ü 𝄞€"])]
     if options.get("byte_fallback"):  # Overlong, surrogate, out of range, cut short, a wide space, a word marker.
         raw = [b"\xc0\x80a", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe2\x82a", b"a\xe3\x80\x80b", b"a\xe2\x96\x81b"]
         sequences += [[spellings.index(byte) for byte in data] for data in raw]

@@ -16,7 +16,6 @@ from tests.loss.joiners import random_joiner
 from tests.loss.oracle import Problem, assert_costs, assert_gradient
 
 BUILD = cuda.Build((75, 80, 86, 90), 13000)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -135,7 +134,7 @@ print({name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdli
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{'asr_app'}\n"
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_the_last_gpu_on_a_side_stream_while_the_first_is_current():
     device, problem = torch.device("cuda", torch.cuda.device_count() - 1), Problem.random([30, 20], [9, 5], 50)
     logits, stream = torch.zeros_like(problem.logits, device=device), torch.cuda.Stream(device)
@@ -154,7 +153,7 @@ def test_the_last_gpu_on_a_side_stream_while_the_first_is_current():
     assert_gradient(gradient, problem.expected()[1], torch.float32)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_the_host_does_not_wait_when_lengths_are_on_the_cpu():
     problem = Problem.random([30, 20], [9, 5], 50)
     logits, targets = problem.logits.cuda().requires_grad_(), problem.targets.cuda()

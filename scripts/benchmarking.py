@@ -1,0 +1,145 @@
+"""What the benchmarks share: their options, timing, peak memory and table."""
+
+import argparse
+import ctypes
+import gc
+import importlib
+import json
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from asr_app.native.backend import vector_paths
+
+Work = Callable[[], Any]
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# Encoder frames and tokens (500 BPE pieces) of LibriSpeech utterances: the first rows of the table in
+# github.com/csukuangfj/transducer-loss-benchmarking (Apache-2.0).
+LIBRISPEECH_SIZES = [
+    (433, 101), (288, 73), (325, 92), (342, 83), (381, 77), (360, 73), (419, 73), (396, 77), (323, 59), (133, 32),
+    (320, 70), (326, 87), (361, 72), (312, 76), (354, 80), (282, 67), (370, 76), (393, 89), (335, 93), (354, 93),
+    (236, 32), (185, 53), (336, 82), (283, 78), (347, 67), (76, 18), (327, 70), (54, 18), (80, 19), (437, 64),
+]  # fmt: skip
+
+
+def librispeech_batch(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Frame and token counts: 8 utterances on a CPU, and 30 on a GPU."""
+    frames, tokens = torch.tensor(LIBRISPEECH_SIZES[: 8 if device.type == "cpu" else 30], dtype=torch.int32).T
+    return frames.contiguous(), tokens.contiguous()
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: str
+    name: str
+    milliseconds: float
+    mebibytes: float
+
+
+class Benchmark:
+    """Parses the common options, prints the machine, and then a Markdown table a row at a time."""
+
+    def __init__(self, description: str | None, parser: argparse.ArgumentParser | None = None) -> None:
+        parser = parser or argparse.ArgumentParser()
+        parser.description = description
+        parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
+        parser.add_argument("--json", type=Path, help="also write the results here")
+        self.options = parser.parse_args()
+        self.device: torch.device = self.options.device
+        self._results: list[Result] = []
+        torch.manual_seed(0)
+        self.machine = _describe(self.device)
+        print(self.machine, end="\n\n")
+        print("| Workload | Implementation | Time, ms | Peak memory, MiB | Ratios |\n|---|---|--:|--:|---|")
+
+    def measure(self, workload: str, name: str, work: Work, against: Sequence[Result] = ()) -> Result:
+        """The median time of at least 3 runs, and the peak memory that a run adds. Check and warm up `work` first."""
+        mebibytes = self._peak_bytes(work) / 2**20
+        times: list[float] = []
+        while len(times) < 3 or (sum(times) < 1.5 and len(times) < 101):
+            start = self._now()
+            work()
+            times.append(self._now() - start)
+        result = Result(workload, name, 1000 * statistics.median(times), mebibytes)
+        ratios = "; ".join(_compare(result, peer) for peer in against)
+        print(f"| {workload} | {name} | {result.milliseconds:,.2f} | {mebibytes:,.1f} | {ratios} |", flush=True)
+        self._results.append(result)
+        if self.options.json:
+            self.options.json.write_text(
+                json.dumps({"machine": self.machine, "results": list(map(asdict, self._results))})
+            )
+        return result
+
+    def _now(self) -> float:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        return time.perf_counter()
+
+    def _peak_bytes(self, work: Work) -> float:
+        """Of tensors on a GPU. On a CPU, of the process's resident pages, which only Linux lets us reset."""
+        gc.collect()
+        if self.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self.device)
+            before = torch.cuda.memory_allocated(self.device)
+            work()
+            return torch.cuda.max_memory_allocated(self.device) - before
+        if platform.libc_ver()[0] != "glibc":
+            return float("nan")
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = _status_bytes("VmRSS")
+        work()
+        return max(_status_bytes("VmHWM") - before, 0)
+
+
+def _status_bytes(name: str) -> int:
+    return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _compare(result: Result, peer: Result) -> str:
+    speed = peer.milliseconds / result.milliseconds
+    if peer.name.endswith(("floor", "alone")) or peer.workload != result.workload:
+        return f"{1 / speed:.2f}x the time of {peer.name if peer.workload == result.workload else peer.workload}"
+    return f"{speed:.1f}x as fast as {peer.name}"
+
+
+def _describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        hardware = torch.cuda.get_device_name(device)
+    else:
+        processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+        hardware = f"{processor}, {torch.get_num_threads()} threads, {vector_paths()[0]}"
+    peers = (f"{name} {_version(name)}" for name in ("torchaudio", "fast_rnnt", "kaldialign"))
+    return f"{hardware}; torch {torch.__version__}, {', '.join(peers)}"
+
+
+def _version(name: str) -> str:
+    module = optional(name)
+    if module is None:
+        return "not installed"
+    return getattr(module, "__version__", None) or metadata.version(name)
+
+
+def optional(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except (ImportError, OSError):
+        return None
+
+
+def require_close(name: str, found: Sequence[Tensor], expected: Sequence[Tensor], limit: float) -> None:
+    """Ends the benchmark unless each tensor's error, as a norm over the norm, is within `limit`."""
+    for result, truth in zip(found, expected, strict=True):
+        error = float((result.detach().to(truth.dtype) - truth.detach()).norm() / truth.detach().norm())
+        if not error <= limit:
+            raise SystemExit(f"{name} is wrong: its error is {error:.2g}, and the limit is {limit:.2g}")

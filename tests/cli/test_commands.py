@@ -1,0 +1,133 @@
+"""The commands as a user runs them."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from hydra.core.global_hydra import GlobalHydra
+
+from asr_app import evaluate, train
+from asr_app.model.checkpoint import LAST, load_checkpoint
+from tests.factories import MICRO, write_manifest
+from tests.training.runs import ROOT
+
+SCORES = r"%WER [\d.]+ \[ \d+ / {}, \d+ ins, \d+ del, \d+ sub \]\n%CER .*\n%SER [\d.]+ \[ \d+ / {} \]\n"
+
+
+def python(*arguments, cwd):
+    result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs a command's `main` in this process. Returns its status, standard output and standard error."""
+
+    def call(module, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [module.__name__, *map(str, arguments)])
+        GlobalHydra.instance().clear()
+        try:
+            module.main()
+            return 0, *capsys.readouterr()
+        except SystemExit as stop:
+            return stop.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A folder with data and a run, the overrides that trained it there, and what that printed."""
+    folder = tmp_path_factory.mktemp("commands")
+    write_manifest(folder / "train.jsonl", range(8))
+    write_manifest(folder / "test.jsonl", range(8, 11), lambda text: "Hello, world!")
+    overrides = ["data.train=train.jsonl", "data.test=test.jsonl", *MICRO, "trainer.max_epochs=1", "run_dir=run"]
+    return folder, overrides, python("-m", "asr_app.train", *overrides, cwd=folder)
+
+
+def test_train_prints_only_its_scores_and_writes_only_in_its_folder(trained):
+    assert re.fullmatch(SCORES.format(6, 3), trained[2])
+    assert {path.name for path in trained[0].iterdir() if path.suffix not in (".wav", ".jsonl")} == {"run"}
+
+
+def test_the_evaluation_script_finds_the_runs_test_set_from_anywhere(trained, tmp_path):
+    assert python(ROOT / "scripts" / "evaluate.py", f"checkpoint={trained[0] / 'run'}", cwd=tmp_path) == trained[2]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_rerunning_a_finished_run_prints_its_score(trained, command):
+    absolute = [re.sub("=(run|.*jsonl)$", rf"={trained[0]}/\1", override) for override in trained[1]]
+    status, out, errors = command(train, *absolute)
+    assert (status, out) == (0, trained[2])
+    assert "has finished" in errors
+    assert "Epoch" not in errors
+
+
+@pytest.mark.parametrize("precision", ["16-true", "bf16-true", "16-mixed", "bf16-mixed", "32-true", "64-true"])
+def test_evaluate_takes_any_precision_a_file_and_another_set(trained, command, precision):
+    overrides = [
+        f"checkpoint={trained[0] / 'run' / LAST}",
+        f"data.test={trained[0] / 'train.jsonl'}",
+        "decoding=greedy",
+    ]
+    status, out, errors = command(evaluate, *overrides, f"precision={precision}", "wer=cpu", "device=cpu")
+    assert (status, f"Precision: {precision}." in errors) == (0, True)
+    assert re.fullmatch(SCORES.format(r"\d+", 8), out)
+
+
+def test_a_sweep_gives_each_job_a_folder(trained, command, tmp_path):
+    settings = [f"data.train={trained[0] / 'train.jsonl'}", *MICRO, "trainer.max_steps=1", "run_dir=sweep"]
+    assert command(train, "--multirun", *settings, "seed=3,4")[0] == 0
+    assert [load_checkpoint(tmp_path / "sweep" / job / LAST).training["identity"]["seed"] for job in "01"] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "message"),
+    [
+        (train, "precision=16-true", "precision=16-mixed"),
+        (train, "wer=gpu trainer.accelerator=cpu", "wer=gpu needs a GPU"),
+        (train, "experiment=an4", "data.root"),
+        (train, "data.train=nowhere.jsonl", "nowhere.jsonl"),
+        (train, "trainer.max_epoch=1", "trainer.max_epoch"),
+        (train, "precision=8-bit", "bf16-mixed"),
+        (train, "init_from=x model.joiner.width=8", "model.joiner.width has no effect"),
+        (train, "--multirun trainer=ddp trainer.devices=2 trainer.accelerator=cpu", "--multirun takes one device"),
+        (evaluate, "", "checkpoint=... is required"),
+        (evaluate, "checkpoint=nowhere", "nowhere does not exist"),
+        (evaluate, "checkpoint=.", "holds no checkpoint"),
+        (evaluate, "checkpoint=x device=cpu wer=gpu", "wer=gpu needs a GPU"),
+        (evaluate, "checkpoint=x device=abacus", "device=abacus is not a device"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_no_traceback(command, module, arguments, message):
+    status, out, errors = command(module, *arguments.split())
+    assert (status, out) == (1, "")
+    assert message in errors
+    assert "Traceback" not in errors
+
+
+@pytest.mark.parametrize("module", [train, evaluate])
+def test_help_shows_examples(command, module):
+    status, out, _ = command(module, "--help")
+    assert status == 0
+    assert f"Examples:\n  python -m {module.__name__}" in out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("overrides", [[], ["precision=bf16-true"]])
+def test_the_demo_learns(tmp_path, overrides):
+    assert float(python("-m", "asr_app.train", *overrides, cwd=tmp_path).split()[1]) < 10
+
+
+@pytest.mark.slow
+def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASR_APP_CUDA", "off")
+    python("-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
+    python("-m", "pip", "install", "--no-deps", "--target", "site", *tmp_path.glob("*.whl"), cwd=tmp_path)
+    # -S keeps an editable install from answering in the wheel's place.
+    monkeypatch.setenv("PYTHONPATH", ":".join([str(tmp_path / "site"), *(p for p in sys.path if "site-packages" in p)]))
+    assert "CUDA kernels: not built" in python("-S", "-m", "asr_app.doctor", cwd=tmp_path)
+    assert "%WER" in python("-S", "-m", "asr_app.train", "trainer.max_steps=1", cwd=tmp_path)

@@ -1,0 +1,87 @@
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+from hydra import compose, initialize_config_module
+
+from asr_app.cli.evaluation import EvaluationSettings
+from asr_app.cli.settings import parse
+from asr_app.cli.train_arguments import with_default_experiment
+from asr_app.errors import UserError
+from asr_app.model.transducer import Transducer
+from tests.factories import recipe
+
+ROOT = Path(__file__).parents[2]
+OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in (ROOT / "conf").glob("*/*.yaml"))
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_option_of_every_group_composes(option):
+    group, name = option.split("=")
+    settings = recipe(option)
+    chosen = {"loss": settings.loss.kind, "precision": settings.precision.name, "wer": settings.wer.device}
+    assert chosen.get(group, name) == name
+
+
+def test_model_sizes_run_from_tiny_to_librispeech_scale():
+    models = (Transducer(recipe(f"model={name}").model, 500) for name in ("tiny", "small", "medium", "large"))
+    tiny, small, medium, large = (sum(weight.numel() for weight in model.parameters()) / 1e6 for model in models)
+    assert tiny < 0.5 < small < 2 < 25 < medium < 35 < 60 < large
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("+trainer.max_epoch=3", "trainer.max_epoch is not a config key; did you mean trainer.max_epochs?"),
+        ("+colour=red", "colour is not a config key"),
+        ("~optimizer.lr", "optimizer.lr is missing"),
+        ("seed=soon", "seed must be a whole number, not 'soon'"),
+        ("trainer.max_epochs=0", "trainer.max_epochs must be positive"),
+        ("trainer.max_epochs=null", "would never end"),
+        ("trainer.devices=many", "trainer.devices must be a positive count or auto"),
+        ("optimizer.lr=nan", "optimizer.lr must be positive"),
+        ("model.encoder.heads=5", "must be a multiple of twice its heads"),
+        ("model.predictor.kind=gru", "choose one of: stateless, lstm"),
+        ("augmentation.speeds=[3]", "augmentation.speeds must list factors"),
+        ("batch=8", "batch is a section; set one of its keys, such as batch.max_seconds"),
+        ("run_dir=${nowhere}", "run_dir: Interpolation key 'nowhere' not found"),
+    ],
+)
+def test_a_bad_setting_is_named(override, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        recipe(override)
+
+
+def test_numbers_are_read_as_they_were_meant():
+    settings = recipe("run_dir=2024", "batch.max_cells=1e5", "optimizer.lr=1")
+    assert (settings.run_dir, repr(settings.batch.max_cells), repr(settings.optimizer.lr)) == ("2024", "100000", "1.0")
+
+
+@pytest.mark.parametrize(
+    ("typed", "run"),
+    [
+        ("", "experiment=demo"),
+        ("-m seed=1,2", "-m experiment=demo seed=1,2"),
+        ("--cfg job", "experiment=demo --cfg job"),
+        ("data.train=a.jsonl", "data.train=a.jsonl"),
+        ("experiment=an4", "experiment=an4"),
+    ],
+)
+def test_the_demo_runs_unless_data_is_chosen(typed, run):
+    assert with_default_experiment(typed.split()) == run.split()
+
+
+def keys(tree, prefix=""):
+    for key, value in tree.items():
+        yield from keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
+
+
+def test_the_manual_lists_exactly_the_keys_that_exist():
+    with initialize_config_module("asr_app.conf", version_base="1.3"):
+        evaluation = parse(compose("evaluate", ["checkpoint=x", "decoding=greedy"]), EvaluationSettings)
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "config.md").read_text().split("## Keys")[1], re.MULTILINE)
+    assert {key for row in rows for key in re.findall("`(.*?)`", row)} == {
+        *keys(asdict(recipe())),
+        *keys(asdict(evaluation)),
+    }

@@ -1,0 +1,73 @@
+"""Callbacks that plant faults. As a program it is `asr_app.train`, with the faults that $FAULTS lists."""
+
+import functools
+import math
+import os
+import signal
+
+from lightning.pytorch import Callback
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+import asr_app.train
+
+
+class Fault(Callback):
+    """Strikes in the given steps, counted from 1, on one rank."""
+
+    def __init__(self, *steps, rank=0):
+        self.steps, self.rank = steps, rank
+
+    def due(self, module):
+        return module.progress.step + 1 in self.steps and module.global_rank == self.rank
+
+
+class NanAudio(Fault):
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if self.due(module):
+            batch.waveforms[0, 100:] = math.nan
+            self.ids = batch.ids
+
+
+class InfiniteGradient(Fault):
+    def on_after_backward(self, trainer, module):
+        if self.due(module):
+            module.model.joiner.output.bias.grad[0] = math.inf
+
+
+class Terminate(Fault):
+    number = signal.SIGTERM
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if self.due(module) and batch.weight:
+            os.kill(os.getpid(), self.number)
+
+
+class Interrupt(Terminate):
+    number = signal.SIGINT
+
+
+class Kill(Terminate):
+    number = signal.SIGKILL
+
+
+class CountReductions(Fault):
+    """Prints how often gradients were averaged over ranks. A tiny model's fit in one bucket."""
+
+    def on_train_start(self, trainer, module):
+        self.count = 0
+        trainer.strategy.model.register_comm_hook(None, self.reduce)
+
+    def reduce(self, state, bucket):
+        self.count += 1
+        return allreduce_hook(state, bucket)
+
+    def on_train_end(self, trainer, module):
+        if module.global_rank == self.rank:
+            print(f"reductions: {self.count}")
+
+
+if __name__ == "__main__":
+    faults = (fault.split(":") for fault in os.environ["FAULTS"].split())
+    planted = tuple(globals()[name](int(step), rank=int(rank)) for name, step, rank in faults)
+    asr_app.train.train = functools.partial(asr_app.train.train, callbacks=planted)
+    asr_app.train.main()
