@@ -1,10 +1,11 @@
 """The settings of the `evaluate` command, and what they ask for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
+from asr_app.data.config import DataConfig
 from asr_app.data.plan import BatchConfig
-from asr_app.data.splits import DataConfig, load_test_set
+from asr_app.data.splits import load_test_set
 from asr_app.decoding.config import DecodingConfig
 from asr_app.errors import UserError
 from asr_app.inference.evaluation import ShowProgress, evaluate
@@ -31,8 +32,8 @@ def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> Scores:
         raise UserError("evaluate scores data.test; data.train and data.valid are for training")
     checkpoint = load_checkpoint(Path(settings.checkpoint))
     if data.test is None and data.corpus is None:  # The run's own test set, under another root if one is given.
-        data = replace(data, **checkpoint.test_set | ({"root": data.root} if data.root else {}))
-    corpus = load_test_set(data)
+        data = data.with_test_source(checkpoint.test_set)
+    corpus = load_test_set(data, show)
     if corpus is None:
         raise UserError(f"{settings.checkpoint} was trained without a test set; give data.test=PATH")
     return evaluate(

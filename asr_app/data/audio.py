@@ -1,18 +1,25 @@
 """The one audio loader."""
 
 import functools
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 import soundfile
 import torch
 from torch import Tensor
 from torchaudio.transforms import Resample
 
+from asr_app.data.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from asr_app.errors import UserError
+
+_BLOCK_SAMPLES = 1 << 20
 
 
 class Audio(Protocol):
@@ -20,44 +27,78 @@ class Audio(Protocol):
         """Mono fp32 samples at full scale 1, and their rate."""
 
 
-@dataclass(frozen=True)
+class Decoder(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Stops soundfile from seeking after each read, which upsets MP3 and fails on a FLAC of unknown length."""
+        return False
+
+    def decode(self, frames: float = math.inf) -> Iterator[np.ndarray]:
+        """(frames, channels) fp32 blocks. The header's length may be wrong, so it never sizes an allocation."""
+        size = max(_BLOCK_SAMPLES // self.channels, 1)
+        while frames > 0 and len(block := self.read(int(min(size, frames)), dtype="float32", always_2d=True)):
+            frames -= len(block)
+            yield block
+
+
+@contextmanager
+def open_audio(path: Path) -> Iterator[Decoder]:
+    """Errors in opening and in decoding become `UserError`s that name the file."""
+    if not path.is_file():
+        raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    if path.suffix.lower() == ".raw":
+        raise UserError(f"{path} has no header to give its sample rate; convert it to WAV or FLAC")
+    try:
+        with Decoder(os.fsencode(path)) as file:
+            if not MIN_SAMPLE_RATE <= file.samplerate <= MAX_SAMPLE_RATE:
+                raise UserError(f"{path} claims {file.samplerate} samples a second, so its header is damaged")
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise UserError(f"{path} {_diagnosis(path, error.error_string)}") from None
+
+
+def _diagnosis(path: Path, cause: str) -> str:
+    try:
+        with path.open("rb") as file:
+            head = file.read(1024)
+    except OSError as error:
+        return f"cannot be read: {error.strerror}"
+    if not head:
+        return "is empty"
+    if head.startswith(b"NIST_1A") and b"shorten" in head:
+        return "is compressed with shorten; unpack it with `sph2pipe -f wav`"
+    if head[4:8] == b"ftyp" or head.startswith(b"\x1a\x45\xdf\xa3"):
+        return "is an MP4 or WebM file; convert it to WAV, FLAC, MP3, Ogg or Opus"
+    if head.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer; run `git lfs pull`"
+    return f"cannot be decoded: {cause}"
+
+
+@dataclass(frozen=True, slots=True)
 class AudioFile:
     """A file, or the `duration` seconds of it that start at `offset`."""
 
-    path: Path
+    path: str | Path  # Readers give a str: making a Path costs more than parsing a row.
     offset: float = 0.0
     duration: float | None = None
-
-    def seconds(self) -> float:
-        """The length, by the file's header."""
-        with self._open() as file:
-            return self._extent(file)[1] / file.samplerate
+    channel: int | None = None  # From 0. None is the mean of them all.
 
     def read(self) -> tuple[Tensor, int]:
-        with self._open() as file:
-            start, frames = self._extent(file)
-            file.seek(start)
-            samples = torch.from_numpy(file.read(frames, dtype="float32", always_2d=True)).mean(1)
-            if len(samples) == 0:
-                raise UserError(f"{self.path} holds no samples")
-            return samples, file.samplerate
-
-    def _extent(self, file: soundfile.SoundFile) -> tuple[int, int]:
-        start = round(self.offset * file.samplerate)
-        if start >= file.frames:
+        with open_audio(Path(self.path)) as file:
+            rate, start = file.samplerate, round(self.offset * file.samplerate)
+            if self.channel is not None and self.channel >= file.channels:
+                raise UserError(f"{self.path} has no channel {self.channel + 1}")
+            if 0 < start < file.frames:
+                file.seek(start)
+            frames = math.inf if self.duration is None else max(round(self.duration * rate), 1)
+            blocks = [self._mono(block) for block in file.decode(frames)] if start < file.frames else []
+        if not blocks:
             raise UserError(f"{self.path} has no audio after {self.offset:g} s")
-        rest = file.frames - start
-        return start, rest if self.duration is None else min(rest, round(self.duration * file.samplerate))
+        return torch.from_numpy(np.concatenate(blocks)), rate
 
-    @contextmanager
-    def _open(self) -> Iterator[soundfile.SoundFile]:
-        if not self.path.is_file():
-            raise UserError(f"{self.path} does not exist")
-        try:
-            with soundfile.SoundFile(self.path) as file:
-                yield file
-        except soundfile.LibsndfileError as error:
-            raise UserError(f"{self.path} cannot be decoded: {error.error_string}") from None
+    def _mono(self, block: np.ndarray) -> np.ndarray:
+        if self.channel is not None or block.shape[1] == 1:
+            return block[:, self.channel or 0]
+        return sum(block.T[1:], block.T[0]) / block.shape[1]  # NumPy's mean is slow along so short an axis.
 
 
 def load_audio(audio: Audio, sample_rate: int) -> Tensor:
@@ -68,4 +109,6 @@ def load_audio(audio: Audio, sample_rate: int) -> Tensor:
 
 @functools.lru_cache(maxsize=16)
 def _resampler(source: int, target: int) -> Resample:
-    return Resample(source, target)
+    """The filter's size is the product of the ratio's terms: gigabytes for 44101/16000, unless that is rounded."""
+    ratio = Fraction(source, target).limit_denominator(1000)  # Exact for the usual rates.
+    return Resample(ratio.numerator, ratio.denominator)

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from asr_app.data.audio import load_audio
 from asr_app.data.corpus import Corpus
 from asr_app.data.text import TextNormalizer
-from asr_app.data.tokenizer import Tokenizer
+from asr_app.data.tokenizer import Tokenizer, count_tokens
 from asr_app.errors import UserError
 
 
@@ -57,7 +57,7 @@ class BatchDataset(Dataset[Batch | UserError]):
         self._sample_rate = sample_rate
 
     def token_counts(self) -> np.ndarray:
-        counts = (len(self._tokenizer.encode(self._normalizer(utterance.text))) for utterance in self.corpus)
+        counts = count_tokens(self._tokenizer, map(self._normalizer, self.corpus.texts()))
         return np.fromiter(counts, dtype=np.int64, count=len(self.corpus))
 
     def __getitem__(self, order: Order) -> Batch | UserError:

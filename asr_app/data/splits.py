@@ -1,43 +1,22 @@
-"""From the `data` settings to training, validation and test sets."""
+"""From the `data` settings to checked training, validation and test sets."""
 
-import logging
-import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from asr_app.data.cache import Cache
+from asr_app.data.checking import Checked, check_corpus, shared_audio
+from asr_app.data.config import DataConfig, as_list
 from asr_app.data.corpus import Corpus
 from asr_app.data.demo import demo_corpus
-from asr_app.data.manifest import read_manifest
-from asr_app.data.sphinx import read_sphinx
-from asr_app.errors import UserError, require_choice, require_range
+from asr_app.data.holdout import hold_out
+from asr_app.data.measuring import ShowProgress
+from asr_app.data.named import locate
+from asr_app.data.problems import Problem
+from asr_app.data.readers.recognition import read_corpus
+from asr_app.data.report import describe, require_enough, warn, write_report
+from asr_app.errors import UserError
 
-log = logging.getLogger(__name__)
-
-_AN4_VALIDATION = 100
-
-
-@dataclass(frozen=True)
-class DataConfig:
-    corpus: str | None = None
-    root: str | None = None
-    train: str | None = None
-    valid: str | None = None
-    test: str | None = None
-    workers: int | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("data.corpus", self.corpus, (None, "an4", "demo"))
-        require_range("data", self, "workers")
-
-    def test_source(self) -> dict[str, Any]:
-        """The fields that find the test set again from any folder, as plain data for a checkpoint."""
-        paths = {
-            name: path and str(Path(path).expanduser().resolve())
-            for name, path in vars(self).items()
-            if name in ("root", "test")
-        }
-        return {"corpus": self.corpus, **paths}
+_SPLITS = ("train", "valid", "test")
 
 
 @dataclass(frozen=True)
@@ -47,43 +26,51 @@ class Splits:
     test: Corpus | None
 
 
-def load_splits(config: DataConfig, run_dir: Path) -> Splits:
-    """The sets of a training run. Reports about them go in `run_dir`."""
-    train, valid = _load(config, "train"), _load(config, "valid")
-    if train is None:
+def _quietly(description: str, done: int, total: int) -> None:
+    """Shows no progress."""
+
+
+def load_splits(config: DataConfig, report: Path, show: ShowProgress = _quietly) -> Splits:
+    """The sets of a training run. Their problems, if there are any, are listed in the file `report`."""
+    if config.train is None and config.corpus is None and config.root is None:
         raise UserError("there is no training set; give data.train=PATH")
-    if valid is None:
-        train, valid = _hold_out(train)
-    return Splits(train, valid, load_test_set(config))
+    sets = _load(config, _SPLITS, report, show)
+    train, valid = (sets["train"], sets["valid"]) if "valid" in sets else hold_out(sets["train"])
+    return Splits(train, valid, sets.get("test"))
 
 
-def load_test_set(config: DataConfig) -> Corpus | None:
-    return _load(config, "test")
+def load_test_set(config: DataConfig, show: ShowProgress = _quietly) -> Corpus | None:
+    return _load(config, ("test",), None, show).get("test")
 
 
-def _load(config: DataConfig, split: str) -> Corpus | None:
-    if config.root is not None and config.corpus != "an4":
+def _load(config: DataConfig, splits: tuple[str, ...], report: Path | None, show: ShowProgress) -> dict[str, Corpus]:
+    if config.root is not None and config.corpus in (None, "demo"):
         raise UserError("data.root is the folder of a named corpus, as in experiment=an4; for yours, use data.train")
-    if (path := getattr(config, split)) is not None:
-        return read_manifest(Path(path).expanduser())
-    if config.corpus == "demo":
-        return demo_corpus(split)
-    if config.corpus == "an4":
-        if config.root is None:
-            raise UserError("give data.root=DIR, a clone of github.com/cmusphinx/an4")
-        root = Path(config.root).expanduser()
-        if split == "test":
-            return read_sphinx(root, "an4_test")
-        corpus = read_sphinx(root, "an4_train")
-        indices = range(len(corpus))
-        return corpus.select(indices[:_AN4_VALIDATION] if split == "valid" else indices[_AN4_VALIDATION:])
-    return None
+    # Every manifest is read first, so that a mistake in the last does not wait for hours of audio to be decoded.
+    listed = {split: listing for split in splits if (listing := _list(config, split)) is not None}
+    checked: dict[str, Checked] = {}
+    for split, (corpus, unread, cache) in listed.items():
+        found = check_corpus(corpus, unread, split, cache, show)
+        if "train" in checked:
+            found = replace(found, problems=[*found.problems, *shared_audio(checked["train"], found)])
+        describe(split, found.corpus)
+        warn(found, report)
+        checked[split] = found
+    if report is not None:
+        write_report(list(checked.values()), report)
+    for split, found in checked.items():
+        key = "max_bad_test_share" if split == "test" else "max_bad_share"
+        require_enough(found, key, getattr(config, key), report)
+    demo = {split: demo_corpus(split) for split in splits if config.corpus == "demo" and split not in checked}
+    return demo | {split: found.corpus for split, found in checked.items()}
 
 
-def _hold_out(corpus: Corpus) -> tuple[Corpus, Corpus]:
-    if len(corpus) < 2:
-        raise UserError("one utterance cannot be split into training and validation; give data.valid=PATH")
-    order = sorted(range(len(corpus)), key=lambda index: zlib.crc32(corpus[index].id.encode()))
-    count = max(1, min(len(corpus) // 20, 2000))
-    log.info("No data.valid was given, so %d training utterances are held out for validation.", count)
-    return corpus.select(sorted(order[count:])), corpus.select(sorted(order[:count]))
+def _list(config: DataConfig, split: str) -> tuple[Corpus, list[Problem], Cache] | None:
+    if (given := getattr(config, split)) is not None:
+        paths, part = [Path(path).expanduser() for path in as_list(given)], slice(None)
+    elif config.corpus is not None and config.corpus != "demo":
+        paths, part = locate(config.corpus, config.root, split)
+    else:
+        return None
+    name = repr((split, [str(path.absolute()) for path in paths], part.start, part.stop))
+    return *read_corpus(paths, config, split, part), Cache(name)

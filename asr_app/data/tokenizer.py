@@ -1,8 +1,10 @@
 """SentencePiece, with id 0 kept for the blank."""
 
+import functools
 import io
 import logging
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,11 +72,29 @@ class Tokenizer:
         return spellings
 
 
+def count_tokens(tokenizer: Tokenizer, texts: Iterable[str]) -> Iterator[int]:
+    """The length of each normalised text's encoding. Where no piece spans words, each word is encoded only once."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    rules = ModelProto.FromString(tokenizer.model).normalizer_spec
+    by_word = rules.add_dummy_prefix and not any(_WORD_MARKER in piece[1:] for piece in tokenizer.pieces())
+
+    @functools.lru_cache(maxsize=1 << 17)
+    def count(word: str) -> float:  # Unknown pieces merge with their neighbours, so they cannot be counted alone.
+        return math.inf if tokenizer.lacks_pieces_for(word) else len(tokenizer.encode(word))
+
+    for text in texts:
+        total = sum(map(count, text.split())) if by_word else math.inf
+        yield int(total) if total < math.inf else len(tokenizer.encode(text))
+
+
 def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
     """Loads the user's model, or trains one on normalised `texts`."""
     if config.model is not None:
         try:
-            return Tokenizer(Path(config.model).expanduser().read_bytes())
+            if serialised := Path(config.model).expanduser().read_bytes():
+                return Tokenizer(serialised)
+            raise OSError("it is empty")
         except (OSError, RuntimeError) as error:
             raise UserError(f"tokenizer.model: {config.model} is not a SentencePiece model ({error})") from None
     sentences = [text for text in texts if text]
@@ -82,9 +102,7 @@ def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
         raise UserError("every training transcript is empty")
     # Neither kind can spell what it leaves out, so a vocabulary that is too small would silently lose words.
     units = (
-        {word for text in sentences for word in text.split()}
-        if config.kind == "word"
-        else set(" ".join([*sentences, ""]))
+        {word for text in sentences for word in text.split()} if config.kind == "word" else set(" ").union(*sentences)
     )
     if len(units) + 2 > config.vocab_size:
         what = "words" if config.kind == "word" else "characters"

@@ -10,9 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asr_app.data.advice import size_advice
 from asr_app.data.batch import Order, unwrap
 from asr_app.data.corpus import Corpus
+from asr_app.data.measuring import ShowProgress
 from asr_app.data.splits import Splits, load_splits
+from asr_app.data.text import TextNormalizer
 from asr_app.data.tokenizer import Tokenizer, build_tokenizer
 from asr_app.errors import UserError
 from asr_app.model.checkpoint import Checkpoint, load_checkpoint
@@ -24,6 +27,7 @@ from asr_app.training.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 _STATISTICS_UTTERANCES = 500
+_REPORT = "data_problems.tsv"
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,20 @@ class Start:
     token_counts: np.ndarray  # Of the training set.
 
 
-def prepare(recipe: Recipe, folder: RunFolder) -> Start:
+def prepare(recipe: Recipe, folder: RunFolder, show: ShowProgress) -> Start:
     stored = folder.claim()
     identity = _identity(recipe)
     _check_identity(stored, identity, folder.path)
-    splits = load_splits(recipe.data, folder.path)
+    # The list that belongs to a stored run is replaced only once this is known to be the same run.
+    report = folder.path / (_REPORT if stored is None else f"new_{_REPORT}")
+    splits = load_splits(recipe.data, report, show)
     identity |= {"data.train": _fingerprint(splits.train), "data.valid": _fingerprint(splits.valid)}
     _check_identity(stored, identity, folder.path)
     if stored is not None and stored.training is not None:
+        if report.exists():
+            log.info("The list of problems is now %s.", report.replace(folder.path / _REPORT))
+        else:
+            (folder.path / _REPORT).unlink(missing_ok=True)
         checkpoint, progress = stored, Progress(**stored.training["progress"])
         if not recipe.trainer.is_finished(progress):
             log.info("Resuming %s at step %d, in epoch %d.", folder.path, progress.step, progress.epoch + 1)
@@ -72,8 +82,8 @@ def _flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def _fingerprint(corpus: Corpus) -> str:
     """Of transcripts and durations alone, so that a corpus may move between the legs of a run."""
     digest = hashlib.sha256(np.round(corpus.durations * 1000).astype("<i8").tobytes())
-    for utterance in corpus:
-        digest.update(utterance.text.encode() + b"\n")
+    for text in corpus.texts():
+        digest.update(text.encode() + b"\n")
     return f"{len(corpus)} utterances with checksum {digest.hexdigest()[:16]}"
 
 
@@ -90,10 +100,20 @@ def _check_identity(stored: Checkpoint | None, identity: dict[str, Any], folder:
 
 
 def _new_tokenizer(recipe: Recipe, train: Corpus) -> Tokenizer:
-    return build_tokenizer(recipe.tokenizer, (recipe.text(utterance.text) for utterance in train))
+    tokenizer = build_tokenizer(recipe.tokenizer, map(recipe.text, train.texts()))
+    if recipe.tokenizer.model is not None:
+        _check_spelling(tokenizer, recipe.text, train, "check that text.case and text.punctuation suit tokenizer.model")
+    return tokenizer
+
+
+def _check_spelling(tokenizer: Tokenizer, normalizer: TextNormalizer, train: Corpus, remedy: str) -> None:
+    if unknown := sum(tokenizer.lacks_pieces_for(normalizer(text)) for text in train.texts()):
+        log.warning("The tokenizer cannot spell %d training transcripts; %s.", unknown, remedy)
 
 
 def _from_scratch(recipe: Recipe, train: Corpus) -> Checkpoint:
+    if advice := size_advice(train.durations.sum() / 3600):
+        log.info("%s", advice)
     tokenizer, heads = _new_tokenizer(recipe, train), recipe.loss.heads()
     model = Transducer(recipe.model, len(tokenizer), heads)
     checkpoint = Checkpoint(recipe.model, heads, tokenizer, recipe.text, {}, {}, {})
@@ -113,8 +133,8 @@ def _from_another_run(recipe: Recipe, train: Corpus) -> Checkpoint:
     tokenizer, normalizer = (
         (source.tokenizer, source.normalizer) if keep else (_new_tokenizer(recipe, train), recipe.text)
     )
-    if unknown := sum(tokenizer.lacks_pieces_for(normalizer(utterance.text)) for utterance in train):
-        log.warning("The tokenizer cannot spell %d training transcripts; consider init_tokenizer=new.", unknown)
+    if keep:
+        _check_spelling(tokenizer, normalizer, train, "consider init_tokenizer=new")
     heads = recipe.loss.heads()
     weights: dict[str, Tensor] = dict(Transducer(source.model, len(tokenizer), heads).state_dict())
     old_ids = {piece: token for token, piece in enumerate(source.tokenizer.pieces())}

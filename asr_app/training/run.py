@@ -35,7 +35,7 @@ def train(recipe: Recipe, show: ShowProgress, callbacks: tuple[Callback, ...] = 
     precision = choose_precision(recipe.precision.name, device)
     trainer = build_trainer(recipe.trainer, device, build_plugin(precision, recipe.precision, device))
     with RunFolder(Path(recipe.run_dir).expanduser()) as folder:
-        start = once(trainer, lambda: prepare(recipe, folder))
+        start = once(trainer, lambda: prepare(recipe, folder, show))
         if recipe.trainer.is_finished(start.progress):
             log.info("%s has finished; raise trainer.max_epochs or trainer.max_steps to go on.", folder.path)
         else:

@@ -1,4 +1,4 @@
-# For about a thousand hours of speech.
+# For about a thousand hours of speech. One feed-forward block of 4096 stands for a Conformer layer's two of 2048.
 defaults:
   - small
   - _self_
@@ -7,13 +7,13 @@ features:
   normalization: global
 encoder:
   subsampling_channels: 256
-  layers: 17
+  layers: 12
   width: 512
   heads: 8
-  feedforward: 2048
+  feedforward: 4096
   conv_kernel: 31
   dropout: 0.1
 predictor:
   width: 512
 joiner:
-  width: 512
+  width: 640

@@ -1,4 +1,4 @@
-# For about a hundred hours of speech.
+# For about a hundred hours of speech. One feed-forward block of 2048 stands for a Conformer layer's two of 1024.
 defaults:
   - small
   - _self_
@@ -7,13 +7,13 @@ features:
   normalization: global
 encoder:
   subsampling_channels: 128
-  layers: 16
+  layers: 18
   width: 256
   heads: 4
   feedforward: 2048
   conv_kernel: 31
   dropout: 0.1
 predictor:
-  width: 512
+  width: 256
 joiner:
-  width: 512
+  width: 256

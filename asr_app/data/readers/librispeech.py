@@ -1,0 +1,26 @@
+"""LibriSpeech's folders: SPEAKER/CHAPTER/ holds recordings, and their transcripts in one *.trans.txt."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from asr_app.data.audio import AudioFile
+from asr_app.data.problems import Kind, Problem, RowError
+from asr_app.data.readers.rows import AUDIO_SUFFIXES, Reading, Rows, find_audio, make_utterance, split_key
+
+TRANSCRIPTS = ".trans.txt"
+
+
+def read_librispeech(folder: Path, names: Sequence[str], reading: Reading) -> Rows:
+    """Reads one chapter. `names` are the files in its folder."""
+    unlisted = {name.rpartition(".")[0]: name for name in names if name.lower().endswith(AUDIO_SUFFIXES)}
+    prefix = f"{folder.absolute()}/"
+    for transcripts in (folder / name for name in names if name.endswith(TRANSCRIPTS)):
+        for number, line in reading.files.lines(transcripts):
+            origin, (name, text) = f"{transcripts}, line {number}", split_key(line)
+            try:
+                path = prefix + unlisted.pop(name) if name in unlisted else find_audio(prefix + name)
+                yield make_utterance(name, AudioFile(path), text, origin, name.partition("-")[0])
+            except RowError as error:
+                yield error.at(origin)
+    for name in unlisted.values():
+        yield Problem(Kind.NO_TRANSCRIPT, str(folder / name), f"no *{TRANSCRIPTS} beside it lists it")
