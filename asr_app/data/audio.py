@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -17,9 +17,11 @@ from torch import Tensor
 from torchaudio.transforms import Resample
 
 from asr_app.data.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from asr_app.data.mp3 import Overstated, has_length_tag
 from asr_app.errors import UserError
 
 _BLOCK_SAMPLES = 1 << 20
+_RUN_UP_SECONDS = 2
 
 
 class Audio(Protocol):
@@ -31,6 +33,14 @@ class Decoder(soundfile.SoundFile):
     def seekable(self) -> bool:
         """Stops soundfile from seeking after each read, which upsets MP3 and fails on a FLAC of unknown length."""
         return False
+
+    def skip_to(self, frame: int) -> None:
+        """A lossy frame depends on those before it, so its decoder needs a run-up, or the first samples are wrong."""
+        run_up = min(frame, _RUN_UP_SECONDS * self.samplerate) if self.format in ("MP3", "OGG") else 0
+        if frame > run_up:
+            self.seek(frame - run_up)
+        for _ in self.decode(run_up):
+            pass
 
     def decode(self, frames: float = math.inf) -> Iterator[np.ndarray]:
         """(frames, channels) fp32 blocks. The header's length may be wrong, so it never sizes an allocation."""
@@ -48,7 +58,10 @@ def open_audio(path: Path) -> Iterator[Decoder]:
     if path.suffix.lower() == ".raw":
         raise UserError(f"{path} has no header to give its sample rate; convert it to WAV or FLAC")
     try:
-        with Decoder(os.fsencode(path)) as file:
+        with ExitStack() as stack:
+            file = stack.enter_context(Decoder(os.fsencode(path)))
+            if file.format == "MP3" and not has_length_tag(path):
+                file = stack.enter_context(Decoder(stack.enter_context(Overstated(str(path)))))
             if not MIN_SAMPLE_RATE <= file.samplerate <= MAX_SAMPLE_RATE:
                 raise UserError(f"{path} claims {file.samplerate} samples a second, so its header is damaged")
             yield file
@@ -88,7 +101,7 @@ class AudioFile:
             if self.channel is not None and self.channel >= file.channels:
                 raise UserError(f"{self.path} has no channel {self.channel + 1}")
             if 0 < start < file.frames:
-                file.seek(start)
+                file.skip_to(start)
             frames = math.inf if self.duration is None else max(round(self.duration * rate), 1)
             blocks = [self._mono(block) for block in file.decode(frames)] if start < file.frames else []
         if not blocks:

@@ -57,7 +57,7 @@ class DataConfig:
 
     def with_test_source(self, source: dict[str, Any]) -> "DataConfig":
         """Takes the fields of a stored `test_source` that this config leaves at their defaults."""
-        stored = source | {"columns": Columns(**source.get("columns", {}))}
+        stored: dict[str, Any] = source | {"columns": Columns(**source.get("columns", {}))}
         unset = {name: value for name, value in stored.items() if getattr(self, name) == getattr(DataConfig, name)}
         return replace(self, **unset)
 

@@ -12,7 +12,7 @@ import numpy as np
 from asr_app.data.audio import Audio, AudioFile
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Freezing makes each one slower to build. A corpus hands out copies.
 class Utterance:
     id: str
     audio: Audio

@@ -43,4 +43,6 @@ class TextNormalizer:
                 text = " ".join([word.strip("'") for word in text.split()])
         # SentencePiece keeps these two blocks for its own marks, and could not give them back.
         text = text.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").replace("\N{LOWER FIVE EIGHTHS BLOCK}", " ")
+        if text.isascii() and "  " not in text:  # Splitting costs more than all the rest.
+            return text.strip()
         return " ".join(unicodedata.normalize("NFC", text).split())

@@ -1,12 +1,13 @@
 """SentencePiece, with id 0 kept for the blank."""
 
-import functools
+import importlib
 import io
 import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 
@@ -56,12 +57,10 @@ class Tokenizer:
 
     def spellings(self) -> list[str | int] | None:
         """Each id's text or byte value; None if the model rewrites text while decoding, so that no table can tell."""
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
-        model = ModelProto.FromString(self.model)
+        model = _parse(self.model)
         if model.denormalizer_spec.precompiled_charsmap:
             return None
-        kinds = ModelProto.SentencePiece
+        kinds = model.SentencePiece
         fixed = {kinds.CONTROL: "", kinds.UNKNOWN: model.trainer_spec.unk_surface}
         spellings: list[str | int] = [""] * self._offset
         for piece in model.pieces:
@@ -72,17 +71,32 @@ class Tokenizer:
         return spellings
 
 
+def _parse(model: bytes) -> Any:
+    """The model as its protocol buffer, whose classes are made at run time."""
+    return importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(model)
+
+
+class _WordCounts(dict[str, float]):
+    """Infinite for a word with an unknown piece, which would merge with an unknown neighbour."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=tokenizer.model)
+        self._unknown = self._processor.unk_id()
+
+    def __missing__(self, word: str) -> float:
+        tokens = self._processor.encode(word)
+        count = math.inf if self._unknown in tokens else len(tokens)
+        if len(self) < 200_000 and len(word) < 30:  # In a script without spaces, each sentence is a new word.
+            self[word] = count
+        return count
+
+
 def count_tokens(tokenizer: Tokenizer, texts: Iterable[str]) -> Iterator[int]:
     """The length of each normalised text's encoding. Where no piece spans words, each word is encoded only once."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
-    rules = ModelProto.FromString(tokenizer.model).normalizer_spec
+    rules = _parse(tokenizer.model).normalizer_spec
     by_word = rules.add_dummy_prefix and not any(_WORD_MARKER in piece[1:] for piece in tokenizer.pieces())
 
-    @functools.lru_cache(maxsize=1 << 17)
-    def count(word: str) -> float:  # Unknown pieces merge with their neighbours, so they cannot be counted alone.
-        return math.inf if tokenizer.lacks_pieces_for(word) else len(tokenizer.encode(word))
-
+    count = _WordCounts(tokenizer).__getitem__
     for text in texts:
         total = sum(map(count, text.split())) if by_word else math.inf
         yield int(total) if total < math.inf else len(tokenizer.encode(text))
@@ -120,13 +134,17 @@ def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
         normalization_rule_name="identity",  # TextNormalizer has done that, and references must match it.
         max_sentence_length=1 << 20,
         pad_id=BLANK,
-        pad_piece="<blk>",
+        pad_piece="\x01",  # The trainer cuts these two names out of the text, and transcripts often hold <unk>.
         unk_id=1,
+        unk_piece="\x02",
         bos_id=-1,
         eos_id=-1,
         num_threads=1,
         minloglevel=2,
     )
-    tokenizer = Tokenizer(model.getvalue())
+    trained = _parse(model.getvalue())
+    trained.pieces[BLANK].piece = trained.trainer_spec.pad_piece = "<blk>"
+    trained.pieces[1].piece = trained.trainer_spec.unk_piece = "<unk>"
+    tokenizer = Tokenizer(trained.SerializeToString())
     log.info("Trained a %s tokenizer of %d pieces (at most %d).", config.kind, len(tokenizer), config.vocab_size)
     return tokenizer

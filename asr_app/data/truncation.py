@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from asr_app.data.audio import Decoder
+from asr_app.data.mp3 import has_length_tag
 
 # A program that writes to a pipe cannot know the size, and claims about 2 or 4 GiB.
 _UNKNOWN_SIZES = (range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 0x100000000))
@@ -13,15 +14,12 @@ def is_truncated(path: Path, file: Decoder, decoded_frames: int) -> bool:
     """For a file that was decoded to its end. FLAC needs no rule here, as its decoder fails on half a frame."""
     if file.format == "OGG":
         return "lacks an end-of-stream bit" in file.extra_info and "Junk after the last page" in file.extra_info
-    if file.format not in ("WAV", "WAVEX", "NIST", "MP3"):
+    if file.format == "MP3":
+        return decoded_frames < 0.99 * file.frames and has_length_tag(path)
+    if file.format not in ("WAV", "WAVEX", "NIST"):
         return False
     with path.open("rb") as raw:
         head = raw.read(1024)
-        if file.format == "MP3" and head.startswith(b"ID3"):
-            raw.seek(10 + sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:10]))))
-            head = raw.read(64)
-    if file.format == "MP3":  # Without one of these tags, the length is only an estimate.
-        return bool(re.search(b"Xing|Info", head[:64])) and decoded_frames < 0.99 * file.frames
     if file.format == "NIST":
         count = re.search(rb"sample_count -i (\d+)", head)
         return count is not None and decoded_frames < int(count[1]) != decoded_frames * file.channels

@@ -1,5 +1,6 @@
 """Rows with named fields, from JSON Lines or a table: which field is which, and the utterance that they describe."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -27,6 +28,7 @@ _USUAL = {
 _TICKS_A_SECOND = (1, 1000, 8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
 
 
+@functools.lru_cache(maxsize=4096)
 def canonical(name: str) -> str:
     """A name without its case, spaces, punctuation, or a unit of seconds."""
     name = re.sub(r"[\s_(\[]+(s|secs?|seconds)[)\]]?\s*$", "", unicodedata.normalize("NFC", name[:200]).casefold())

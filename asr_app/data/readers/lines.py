@@ -8,13 +8,14 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from asr_app.data.limits import MAX_LINE_CHARACTERS
 from asr_app.errors import UserError
 
 _CHUNK = 1 << 20
 _BOMS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
+_BAD_BYTE = "\udcff"  # Half a surrogate pair, which no decoded text holds.
 _WESTERN = "windows-1252"
 # Western text has no four accents in a row, and nothing that reads as an accented letter or a quote in UTF-8.
 _OTHER_SCRIPT = re.compile(rb"[\xc0-\xff]{4}|[\x80-\x9f\xa1-\xff]{6}")
@@ -38,10 +39,10 @@ class TextFiles:
                     line = line.rstrip("\n")
                     if len(line) > MAX_LINE_CHARACTERS:
                         raise UserError(f"{path}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters")
-                    if "\0" in line:
+                    if _BAD_BYTE in line:
                         raise UserError(f"{path}, line {number}: this is not {encoding} text; save the file as UTF-8")
-                    # Files that were joined have a byte-order mark in the middle. DOS ends a file with Ctrl-Z.
-                    line = line.lstrip("\ufeff").rstrip("\x1a")
+                    # Joined files have a byte-order mark in the middle, and old exports a Ctrl-Z or NULs as padding.
+                    line = line.lstrip("\ufeff").rstrip("\x1a").replace("\0", " ")
                     if line and not line.isspace():
                         yield number, line
 
@@ -57,7 +58,7 @@ class TextFiles:
         even, odd = head[::2].count(0), head[1::2].count(0)
         if max(even, odd) > len(head) / 8 and min(even, odd) < max(even, odd) / 8:
             return "utf-16-be" if even > odd else "utf-16-le"
-        if b"\0" in head:
+        if b"\0" in head and re.search(rb"[\x01-\x08]", head):
             raise UserError(f"{path} is not a text file")
         if (line := _first_line_not_utf8(raw)) is None:
             return "utf-8"
@@ -109,5 +110,5 @@ def _open(path: Path) -> Iterator[Any]:
         raise UserError(f"{path} cannot be read: {error.strerror}") from None
 
 
-# A decoder works ahead of the lines. Marking a bad byte with NUL, which no text holds, lets its own line be named.
-codecs.register_error("asr_app.mark", lambda error: ("\0", error.end))  # type: ignore[attr-defined]
+# A decoder works ahead of the lines. Marking a bad byte, in place of raising, lets its own line be named.
+codecs.register_error("asr_app.mark", lambda error: (_BAD_BYTE, cast(UnicodeDecodeError, error).end))

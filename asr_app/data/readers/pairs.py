@@ -49,7 +49,7 @@ def _text(path: Path, reading: Reading) -> str:
             if len(text) > MAX_TRANSCRIPT_CHARACTERS:
                 break
     except UserError as error:
-        raise RowError(str(error)) from None
+        raise RowError(str(error).removeprefix(str(path)).lstrip(", ")) from None
     return text
 
 

@@ -23,7 +23,7 @@ AUDIO_SUFFIXES = (
 )
 _PLACEHOLDER = re.compile(r"(\$\{?|\{)data_(root|folder)\}?/*")  # SpeechBrain's.
 _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?([^:]+?)\s*(?:s|sec|seconds)?")
-_GROUPED = re.compile(r"\d{1,3}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
+_GROUPED = re.compile(r"\d{1,3}([,.' ])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
 
 
 class Reading:
@@ -73,7 +73,7 @@ def parse_seconds(value: str, name: str) -> float:
     try:
         seconds = float(value)
     except ValueError:
-        seconds = _written_seconds(value.strip())
+        seconds = _written_seconds(unicodedata.normalize("NFKC", value).strip())
     if not 0 <= seconds < 1e12:
         raise RowError(f"'{name}' must be a number of seconds, not {value[:40]!r}")
     return seconds
@@ -106,8 +106,8 @@ def make_utterance(
         text = unicodedata.normalize("NFC", text)
         if re.search(r"[\ud800-\udfff]", text):
             raise RowError("the transcript holds half of a surrogate pair, which is not a character")
-    name, speaker = unicodedata.normalize("NFC", name), speaker and unicodedata.normalize("NFC", speaker)
-    return Utterance(name, audio, text.strip(), audio.duration or duration, origin, speaker or None)
+    name, speaker = unicodedata.normalize("NFC", name), unicodedata.normalize("NFC", speaker) if speaker else None
+    return Utterance(name, audio, text.strip(), audio.duration or duration, origin, speaker)
 
 
 def split_key(line: str) -> tuple[str, str]:

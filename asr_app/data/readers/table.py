@@ -16,6 +16,7 @@ from asr_app.errors import UserError
 
 _DELIMITERS = "\t,;|"
 _TITLE_LINES = 50  # The most that may stand above the header.
+_COLUMNS = 1000  # The most that a header may have.
 _CELL_LINES = 50  # The most that a quoted cell may run over.
 _SAMPLE_ROWS = 200  # Searched for a sign that commas are decimal.
 _TIMES = ("offset", "duration", "end")
@@ -69,7 +70,7 @@ def _find_header(path: Path, lines: Lines, columns: Columns) -> _Header:
             names = _strict_cells(line, delimiter) or _plain_cells(line, delimiter)
             while names and not names[-1]:
                 names.pop()
-            if not 2 <= len(names) <= 10_000:
+            if not 2 <= len(names) <= _COLUMNS:
                 continue
             known = sum(bool(candidates(names, role, columns)) for role in ("audio", "text"))
             try:
