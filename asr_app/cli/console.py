@@ -37,8 +37,9 @@ def console() -> Iterator[ShowProgress]:
         bar.start()
         if done < bar.tasks[0].completed:
             bar.reset(task)
-        bar.update(task, description=description, completed=done, total=total)
-        if bar.get_time() - drawn_at > 0.1:  # Drawn from here, not by a thread, which forked workers could inherit.
+        bar.update(task, description=description, completed=done, total=total, visible=done < total)
+        # Drawn from here, not by a thread, which forked workers could inherit.
+        if done >= total or bar.get_time() - drawn_at > 0.1:
             drawn_at = bar.get_time()
             bar.refresh()
 

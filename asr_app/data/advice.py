@@ -9,7 +9,8 @@ def size_advice(hours: float) -> str | None:
     for least, model, pieces, recipe in _SIZES:
         if hours >= least:
             return (
-                f"For {hours:,.0f} hours of speech, model={model} tokenizer.vocab_size={pieces} suit a GPU. "
-                f"experiment={recipe} data=files sets those, with batches and a schedule to match."
+                f"For {hours:,.0f} hours of speech, model={model} tokenizer.kind=unigram "
+                f"tokenizer.vocab_size={pieces} suit a GPU. experiment={recipe} data=files sets those, with batches "
+                "and a schedule to match."
             )
     return None

@@ -6,6 +6,7 @@ defaults:
 features:
   normalization: global
 encoder:
+  subsampling: 4
   subsampling_channels: 256
   layers: 12
   width: 512
@@ -14,6 +15,8 @@ encoder:
   conv_kernel: 31
   dropout: 0.1
 predictor:
+  kind: stateless
+  context: 2
   width: 512
 joiner:
   width: 640

@@ -6,6 +6,7 @@ defaults:
 features:
   normalization: global
 encoder:
+  subsampling: 4
   subsampling_channels: 128
   layers: 18
   width: 256
@@ -14,6 +15,8 @@ encoder:
   conv_kernel: 31
   dropout: 0.1
 predictor:
+  kind: stateless
+  context: 2
   width: 256
 joiner:
   width: 256

@@ -54,10 +54,10 @@ def test_a_librispeech_recipe_trains_and_scores(tmp_path, log, experiment, utter
 
 @pytest.mark.parametrize("hours", [100, 960])
 def test_the_advice_for_a_large_corpus_is_what_its_recipe_sets(hours):
-    sizes, experiment, data = re.search(r"(model=\S+ \S+).*(experiment=\S+) (\S+)", size_advice(hours)).groups()
+    sizes, experiment, data = re.search(r"(model=\S+ \S+ \S+).*(experiment=\S+) (\S+)", size_advice(hours)).groups()
     advised, recipe = settings(*sizes.split()), settings(experiment, data, "data.train=mine")
     assert experiment == f"experiment=librispeech_{hours}"
-    assert (advised.model, advised.tokenizer.vocab_size) == (recipe.model, recipe.tokenizer.vocab_size)
+    assert (advised.model, advised.tokenizer) == (recipe.model, recipe.tokenizer)
     assert recipe.data.corpus is None
     assert size_advice(1) is None
 
