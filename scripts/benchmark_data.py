@@ -1,0 +1,206 @@
+"""Measures the data pipeline at LibriSpeech's scale, on files that it writes to a temporary folder. Linux only.
+
+python scripts/benchmark_data.py [--rows N] [--scale N] [--shapes CSV] [--audio FOLDER]
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from asr_app.data.batch import BatchDataset, Order, unwrap
+from asr_app.data.config import DataConfig
+from asr_app.data.corpus import Corpus
+from asr_app.data.demo import demo_corpus
+from asr_app.data.plan import BatchConfig, plan_batches
+from asr_app.data.readers.recognition import read_corpus
+from asr_app.data.splits import load_splits, load_test_set
+from asr_app.data.text import TextNormalizer
+from asr_app.data.tokenizer import Tokenizer, TokenizerConfig, build_tokenizer
+
+RATE, FRAME_RATE = 16000, 25
+BATCH = BatchConfig(500, 2_000_000)  # That of experiment=librispeech_100.
+WORKERS = 2
+CLIPS = 300
+
+
+@contextmanager
+def timed() -> Iterator[list[float]]:
+    """Afterwards, the list holds wall-clock and CPU seconds."""
+    times = [time.perf_counter(), time.process_time()]
+    yield times
+    times[:] = time.perf_counter() - times[0], time.process_time() - times[1]
+
+
+def megabytes(file: str, field: str) -> float:
+    lines = Path("/proc/self", file).read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def in_child(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A fresh process has its own peak of memory, and no freed memory to reuse."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def make_sentences() -> list[tuple[float, str]]:
+    """Durations near LibriSpeech's, and 2.8 words a second, drawn by Zipf's law from 90,000."""
+    random = np.random.default_rng(0)
+    letters = random.choice(list("ETAOINSHRDLCUMWFGYPBVK"), (90_000, 12))
+    words = np.array(["".join(row[: 2 + len(str(rank)) + rank % 2]) for rank, row in enumerate(letters)])
+    durations = np.where(random.random(20_000) < 0.7, random.normal(14.5, 1.3, 20_000), random.uniform(2, 13, 20_000))
+    ranks = (len(words) ** random.random((len(durations), 60))).astype(int) - 1
+    return [(d, " ".join(words[r[: int(2.8 * d)]])) for d, r in zip(durations.round(3).tolist(), ranks, strict=True)]
+
+
+def write_manifest(path: Path, rows: int, sentences: list[tuple[float, str]]) -> None:
+    with path.open("w") as file:
+        for row, (duration, text) in enumerate(islice(cycle(sentences), rows)):
+            audio = f"train-other-500/{row // 120}/{row // 40}/{row // 120}-{row // 40}-{row % 40:04}.flac"
+            file.write(f'{{"audio_filepath": "{audio}", "duration": {duration}, "text": "{text}"}}\n')
+
+
+def plan(corpus: Corpus, model: bytes) -> list[np.ndarray]:
+    tokens = BatchDataset(corpus, TextNormalizer(), Tokenizer(model), RATE).token_counts()
+    return plan_batches(corpus.durations, tokens, BATCH, FRAME_RATE, (0, 0))
+
+
+class PrivateMemory(Dataset[float]):
+    """Each worker visits every utterance, and returns the memory that this has made its own."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus = corpus
+
+    def __getitem__(self, index: int) -> float:
+        before = megabytes("smaps_rollup", "Private_Dirty")
+        for _ in self.corpus:
+            pass
+        return megabytes("smaps_rollup", "Private_Dirty") - before
+
+
+def read_and_plan(manifest: Path, model: bytes, workers: int) -> tuple[list[float], float, list[float]]:
+    before = megabytes("status", "VmRSS")
+    with timed() as times:
+        corpus, _ = read_corpus([manifest], DataConfig())
+        plan(corpus, model)
+    peak = megabytes("status", "VmHWM") - before
+    if not workers:
+        return times, peak, []
+    visit = PrivateMemory(corpus)
+    loader = DataLoader(visit, None, sampler=range(workers), num_workers=workers, multiprocessing_context="fork")
+    return times, peak, list(loader)
+
+
+def manifests(folder: Path, rows: int, scale: int, sentences: list[tuple[float, str]], model: bytes) -> None:
+    results = []
+    for count, workers in ((rows, WORKERS), (rows * scale, 0))[: 1 + (scale > 1)]:
+        write_manifest(folder / "big.jsonl", count, sentences)
+        (wall, cpu), peak, private = in_child(read_and_plan, folder / "big.jsonl", model, workers)
+        print(f"Read and plan {count:,} rows: {wall:.1f} s ({cpu:.1f} s of CPU), peak {peak:.0f} MB above the imports")
+        if private:
+            print(f"  each of {workers} loader workers copies at most {max(private):.1f} MB on visiting every row")
+        results.append(np.array([wall, cpu, peak]))
+    if scale > 1:
+        wall, cpu, peak = results[1] / results[0]
+        print(f"  {scale} times the rows cost {wall:.1f}x the time ({cpu:.1f}x the CPU) and {peak:.1f}x the memory")
+
+
+def padding(frames: np.ndarray, tokens: np.ndarray, source: str) -> None:
+    for seconds in (32, 320, 500):
+        batches = plan_batches(frames / FRAME_RATE, tokens, BatchConfig(seconds, BATCH.max_cells), FRAME_RATE, (0, 0))
+        share = 1 - frames.sum() / sum(len(batch) * frames[batch].max() for batch in batches)
+        print(f"Padding on {source}, batches of {seconds} s: {share:.1%} of the frames")
+
+
+def write_clips(folder: Path, source: Path | None, sentences: list[tuple[float, str]]) -> Path:
+    """FLAC files of LibriSpeech's lengths, cut from the speech in `source` or in the demo corpus."""
+    corpus = demo_corpus("train") if source is None else read_corpus([source], DataConfig())[0]
+    speech = torch.cat([utterance.audio.read()[0] for utterance in islice(corpus, 200)]).numpy()
+    with (folder / "clips.jsonl").open("w") as manifest:
+        for clip, (duration, text) in enumerate(sentences[:CLIPS]):
+            samples = speech.take(np.arange(round(duration * RATE)) + clip * RATE, mode="wrap")
+            soundfile.write(folder / f"{clip}.flac", samples, RATE, subtype="PCM_16")
+            print(json.dumps({"audio_filepath": f"{clip}.flac", "text": text}), file=manifest)
+    return folder / "clips.jsonl"
+
+
+def audio(manifest: Path, model: bytes) -> None:
+    with timed() as times:
+        corpus = load_test_set(DataConfig(test=str(manifest)))
+    assert corpus is not None
+    seconds = corpus.durations.sum()
+    print(f"First check: {seconds / times[0]:,.0f} s of FLAC a second ({seconds / times[1]:,.0f} a CPU second)")
+    dataset = BatchDataset(corpus, TextNormalizer(), Tokenizer(model), RATE)
+    orders, before = [Order(batch) for batch in plan(corpus, model)] * 3, sum(os.times()[:4])
+    with timed() as times:
+        samples = sum(int(unwrap(b).waveform_lengths.sum()) for b in dataset.loader(orders, 1, torch.device("cpu")))
+    seconds, cpu = samples / RATE, sum(os.times()[:4]) - before
+    print(f"One loader worker: {seconds / times[0]:,.0f} s of FLAC a second ({seconds / cpu:,.0f} a CPU second)")
+
+
+def start_up(manifest: Path, model: bytes) -> tuple[list[float], float]:
+    before = megabytes("status", "VmRSS")
+    with timed() as times:
+        plan(load_splits(DataConfig(train=str(manifest)), manifest.with_suffix(".tsv")).train, model)
+    return times, megabytes("status", "VmHWM") - before
+
+
+def cached_check(folder: Path, rows: int, sentences: list[tuple[float, str]], model: bytes) -> None:
+    """Every row has a file of its own. These are links to 8 s of silence at 1 kHz, so the first pass is short."""
+    write_manifest(folder / "linked.jsonl", rows, [(8.0, text) for _, text in sentences])
+    for row, line in enumerate((folder / "linked.jsonl").read_text().splitlines()):
+        path = folder / json.loads(line)["audio_filepath"]
+        if row % 40 == 0:
+            path.parent.mkdir(parents=True)
+            soundfile.write(target := path, np.zeros(8000), 1000, format="AU", subtype="PCM_S8")
+        else:
+            path.hardlink_to(target)
+    in_child(start_up, folder / "linked.jsonl", model)
+    (wall, cpu), peak = in_child(start_up, folder / "linked.jsonl", model)
+    print(
+        f"Read, check from the cache, hold out and plan {rows:,} rows: {wall:.1f} s ({cpu:.1f} s of CPU), {peak:.0f} MB"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=300_000)
+    parser.add_argument("--scale", type=int, default=10, help="also read this many times the rows; 1 skips that")
+    parser.add_argument("--cached-rows", type=int, default=100_000, help="files for the cached check")
+    parser.add_argument("--shapes", type=Path, help="a CSV with a header, and each utterance's frames and tokens")
+    parser.add_argument("--audio", type=Path, help="a 16 kHz corpus whose speech fills the FLAC files")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    print(
+        f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, torch {torch.__version__}"
+    )
+    sentences = make_sentences()
+    tokenizer = build_tokenizer(TokenizerConfig("bpe", 500, None), (text.lower() for _, text in sentences[:3000]))
+    if options.shapes is None:
+        shapes = np.array([(d * FRAME_RATE, len(tokenizer.encode(text.lower()))) for d, text in sentences[:3000]], int)
+    else:
+        shapes = np.loadtxt(options.shapes, dtype=int, delimiter=",", skiprows=1)
+    padding(shapes[:, 0], shapes[:, 1], options.shapes.name if options.shapes else "made-up sizes")
+    with tempfile.TemporaryDirectory() as name:
+        os.environ["XDG_CACHE_HOME"] = name
+        manifests(Path(name), options.rows, options.scale, sentences, tokenizer.model)
+        cached_check(Path(name), options.cached_rows, sentences, tokenizer.model)
+        audio(write_clips(Path(name), options.audio, sentences), tokenizer.model)
+
+
+if __name__ == "__main__":
+    main()
