@@ -1,10 +1,13 @@
 """SentencePiece, with id 0 kept for the blank."""
 
+import importlib
 import io
 import logging
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 
@@ -54,12 +57,10 @@ class Tokenizer:
 
     def spellings(self) -> list[str | int] | None:
         """Each id's text or byte value; None if the model rewrites text while decoding, so that no table can tell."""
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
-        model = ModelProto.FromString(self.model)
+        model = _parse(self.model)
         if model.denormalizer_spec.precompiled_charsmap:
             return None
-        kinds = ModelProto.SentencePiece
+        kinds = model.SentencePiece
         fixed = {kinds.CONTROL: "", kinds.UNKNOWN: model.trainer_spec.unk_surface}
         spellings: list[str | int] = [""] * self._offset
         for piece in model.pieces:
@@ -70,11 +71,44 @@ class Tokenizer:
         return spellings
 
 
+def _parse(model: bytes) -> Any:
+    """The model as its protocol buffer, whose classes are made at run time."""
+    return importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(model)
+
+
+class _WordCounts(dict[str, float]):
+    """Infinite for a word with an unknown piece, which would merge with an unknown neighbour."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=tokenizer.model)
+        self._unknown = self._processor.unk_id()
+
+    def __missing__(self, word: str) -> float:
+        tokens = self._processor.encode(word)
+        count = math.inf if self._unknown in tokens else len(tokens)
+        if len(self) < 200_000 and len(word) < 30:  # In a script without spaces, each sentence is a new word.
+            self[word] = count
+        return count
+
+
+def count_tokens(tokenizer: Tokenizer, texts: Iterable[str]) -> Iterator[int]:
+    """The length of each normalised text's encoding. Where no piece spans words, each word is encoded only once."""
+    rules = _parse(tokenizer.model).normalizer_spec
+    by_word = rules.add_dummy_prefix and not any(_WORD_MARKER in piece[1:] for piece in tokenizer.pieces())
+
+    count = _WordCounts(tokenizer).__getitem__
+    for text in texts:
+        total = sum(map(count, text.split())) if by_word else math.inf
+        yield int(total) if total < math.inf else len(tokenizer.encode(text))
+
+
 def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
     """Loads the user's model, or trains one on normalised `texts`."""
     if config.model is not None:
         try:
-            return Tokenizer(Path(config.model).expanduser().read_bytes())
+            if serialised := Path(config.model).expanduser().read_bytes():
+                return Tokenizer(serialised)
+            raise OSError("it is empty")
         except (OSError, RuntimeError) as error:
             raise UserError(f"tokenizer.model: {config.model} is not a SentencePiece model ({error})") from None
     sentences = [text for text in texts if text]
@@ -82,9 +116,7 @@ def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
         raise UserError("every training transcript is empty")
     # Neither kind can spell what it leaves out, so a vocabulary that is too small would silently lose words.
     units = (
-        {word for text in sentences for word in text.split()}
-        if config.kind == "word"
-        else set(" ".join([*sentences, ""]))
+        {word for text in sentences for word in text.split()} if config.kind == "word" else set(" ").union(*sentences)
     )
     if len(units) + 2 > config.vocab_size:
         what = "words" if config.kind == "word" else "characters"
@@ -102,13 +134,17 @@ def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
         normalization_rule_name="identity",  # TextNormalizer has done that, and references must match it.
         max_sentence_length=1 << 20,
         pad_id=BLANK,
-        pad_piece="<blk>",
+        pad_piece="\x01",  # The trainer cuts these two names out of the text, and transcripts often hold <unk>.
         unk_id=1,
+        unk_piece="\x02",
         bos_id=-1,
         eos_id=-1,
         num_threads=1,
         minloglevel=2,
     )
-    tokenizer = Tokenizer(model.getvalue())
+    trained = _parse(model.getvalue())
+    trained.pieces[BLANK].piece = trained.trainer_spec.pad_piece = "<blk>"
+    trained.pieces[1].piece = trained.trainer_spec.unk_piece = "<unk>"
+    tokenizer = Tokenizer(trained.SerializeToString())
     log.info("Trained a %s tokenizer of %d pieces (at most %d).", config.kind, len(tokenizer), config.vocab_size)
     return tokenizer

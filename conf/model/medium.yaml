@@ -1,4 +1,4 @@
-# For about a hundred hours of speech.
+# For about a hundred hours of speech. One feed-forward block of 2048 stands for a Conformer layer's two of 1024.
 defaults:
   - small
   - _self_
@@ -6,14 +6,17 @@ defaults:
 features:
   normalization: global
 encoder:
+  subsampling: 4
   subsampling_channels: 128
-  layers: 16
+  layers: 18
   width: 256
   heads: 4
   feedforward: 2048
   conv_kernel: 31
   dropout: 0.1
 predictor:
-  width: 512
+  kind: stateless
+  context: 2
+  width: 256
 joiner:
-  width: 512
+  width: 256
