@@ -27,7 +27,17 @@ Costs = Callable[[Transducer, Tensor, Tensor, Batch], Tensor]
 def recipe_for(loss: str) -> Recipe:
     with initialize_config_module("asr_app.conf", version_base="1.3"):
         return parse(
-            compose("train", ["model=medium", f"loss={loss}", "loss.ctc_weight=0", "augmentation.speeds=[1]"]), Recipe
+            compose(
+                "train",
+                [
+                    "model=medium",
+                    "model.joiner.width=512",
+                    f"loss={loss}",
+                    "loss.ctc_weight=0",
+                    "augmentation.speeds=[1]",
+                ],
+            ),
+            Recipe,
         )
 
 

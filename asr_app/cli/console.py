@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from asr_app.data.measuring import ShowProgress
 from asr_app.errors import UserError
-from asr_app.inference.evaluation import ShowProgress
 
 
 class _Handler(logging.Handler):
@@ -24,7 +24,6 @@ def console() -> Iterator[ShowProgress]:
     """Shows the log, and a progress bar on a terminal. Ends the program on a user's mistake, with no traceback."""
     logger, handler = logging.getLogger("asr_app"), _Handler()
     logger.setLevel(logging.INFO if is_first_process() else logging.WARNING)
-    logger.propagate = False
     logger.addHandler(handler)
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, auto_refresh=False)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asr_app.data.config import DataConfig
+from asr_app.data.measuring import ShowProgress
 from asr_app.data.plan import BatchConfig
 from asr_app.data.splits import load_test_set
 from asr_app.decoding.config import DecodingConfig
 from asr_app.errors import UserError
-from asr_app.inference.evaluation import ShowProgress, evaluate
+from asr_app.inference.evaluation import evaluate
 from asr_app.inference.scoring import Scores, WerConfig
 from asr_app.model.checkpoint import load_checkpoint
 from asr_app.model.precision import PrecisionConfig, choose_device, choose_precision

@@ -1,12 +1,11 @@
 """Scores a checkpoint on a corpus."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 
 from asr_app.data.batch import Order, unwrap
 from asr_app.data.corpus import Corpus
+from asr_app.data.measuring import ShowProgress
 from asr_app.data.plan import BatchConfig, plan_batches
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.greedy import greedy_search
@@ -14,8 +13,6 @@ from asr_app.errors import UserError
 from asr_app.inference.scoring import Scorer, Scores, WerConfig
 from asr_app.model.checkpoint import Checkpoint
 from asr_app.model.precision import Precision
-
-ShowProgress = Callable[[str, int, int], None]  # A description, batches done, and batches in all.
 
 
 @torch.no_grad()

@@ -75,6 +75,7 @@ class Convolution(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.gate = nn.Linear(width, 2 * width)
         self.depthwise = nn.Conv2d(width, width, (1, kernel), padding=(0, kernel // 2), groups=width)
+        self.depthwise.to(memory_format=torch.channels_last)  # As its gradient will be, which DDP expects.
         self.depthwise_norm = nn.LayerNorm(width)
         self.output = nn.Linear(width, width)
 

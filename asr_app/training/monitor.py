@@ -10,7 +10,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from torch.utils.tensorboard import SummaryWriter
 
-from asr_app.inference.evaluation import ShowProgress
+from asr_app.data.measuring import ShowProgress
 from asr_app.training.guard import Verdict, loss_scale
 from asr_app.training.memory import peak_memory
 from asr_app.training.module import TransducerModule

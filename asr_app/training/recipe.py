@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from asr_app.data.config import DataConfig
 from asr_app.data.plan import BatchConfig
-from asr_app.data.splits import DataConfig
 from asr_app.data.text import TextNormalizer
 from asr_app.data.tokenizer import TokenizerConfig
 from asr_app.decoding.config import DecodingConfig

@@ -8,7 +8,8 @@ import torch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback
 
-from asr_app.inference.evaluation import ShowProgress, evaluate
+from asr_app.data.measuring import ShowProgress
+from asr_app.inference.evaluation import evaluate
 from asr_app.inference.scoring import Scores
 from asr_app.model.checkpoint import load_checkpoint
 from asr_app.model.precision import choose_device, choose_precision

@@ -2,9 +2,12 @@
 
 import fcntl
 import logging
+import logging.handlers
+import sys
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TypeVar
 
 import yaml
 
@@ -21,6 +24,8 @@ from asr_app.model.checkpoint import (
 from asr_app.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
+
+Handler = TypeVar("Handler", bound=logging.Handler)
 
 
 class RunFolder(ExitStack):
@@ -45,6 +50,7 @@ class RunFolder(ExitStack):
             raise UserError(f"{self.path} belongs to a run that is still going; choose another run_dir") from None
         except OSError as error:
             raise UserError(f"run_dir={self.path} cannot be used: {error}") from None
+        self._early_log = self._attach(logging.handlers.BufferingHandler(sys.maxsize))
         return self._newest_checkpoint()
 
     def _newest_checkpoint(self) -> Checkpoint | None:
@@ -63,15 +69,22 @@ class RunFolder(ExitStack):
         return None
 
     def begin(self, recipe: Recipe) -> None:
-        """Records the settings, and copies the log into the folder from here on."""
+        """Records the settings, and the log since `claim`. Until now the run could still have been refused."""
         for path in self._damaged:  # Or the next save would put a damaged file in the place of the good one.
             path.replace(path.with_suffix(".damaged"))
         (self.path / "config.yaml").write_text(yaml.safe_dump(asdict(recipe), sort_keys=False, allow_unicode=True))
         handler = logging.FileHandler(self.path / "train.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        logging.getLogger("asr_app").removeHandler(self._early_log)
+        for record in self._early_log.buffer:
+            handler.handle(record)
+        self._attach(handler)
+
+    def _attach(self, handler: Handler) -> Handler:
         logging.getLogger("asr_app").addHandler(handler)
         self.callback(handler.close)
         self.callback(logging.getLogger("asr_app").removeHandler, handler)
+        return handler
 
     def save_last(self, checkpoint: Checkpoint) -> None:
         save_checkpoint(checkpoint, self.path / LAST, keep_old_as=self.path / PREVIOUS)

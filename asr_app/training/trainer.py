@@ -86,7 +86,7 @@ def build_trainer(config: TrainerConfig, device: torch.device, precision: plugin
         accelerator=device.type,
         devices=devices,
         num_nodes=nodes,
-        strategy=DDPStrategy(timeout=timeout, broadcast_buffers=False) if devices * nodes > 1 else "auto",
+        strategy=DDPStrategy(timeout=timeout) if devices * nodes > 1 else "auto",
         plugins=[precision, *environment],
         accumulate_grad_batches=config.accumulate_grad_batches,
         max_epochs=-1,

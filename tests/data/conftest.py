@@ -11,8 +11,6 @@ def cache_home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def log(caplog, monkeypatch):
-    """Captures the package's log, even after a command has cut it off from the root logger."""
-    monkeypatch.setattr(logging.getLogger("asr_app"), "propagate", True)
+def log(caplog):
     caplog.set_level(logging.INFO, "asr_app")
     return caplog

@@ -62,7 +62,10 @@ PLAIN = [
 def assert_gradient_of_the_joined_batch(folder, settings):
     """For a run whose one step took the whole training set."""
     initial, settings = read_checkpoint(folder / PREVIOUS), recipe(*settings)
-    model, train = initial.build_model(torch.float64, averaged=False), load_splits(settings.data, folder).train
+    model, train = (
+        initial.build_model(torch.float64, averaged=False),
+        load_splits(settings.data, folder / "problems.tsv").train,
+    )
     batch = initial.dataset(train)[Order(np.arange(len(train)))]
     costs = training_costs(model, *model.encode(batch.waveforms, batch.waveform_lengths), batch, settings.loss, 0)
     (costs.sum() / (batch.target_lengths + 1).sum()).backward()

@@ -29,6 +29,7 @@ def test_two_ranks_give_the_gradient_of_the_joined_batch_and_synchronise_once(mi
     with launched("-m", "tests.training.faults", *arguments, FAULTS="CountReductions:1:0") as job:
         out, errors = finish(job)
     assert out == "reductions: 1\n"
+    assert "Warning" not in errors
     assert errors.count("Trained a") == errors.count("Epoch 1") == 1
     assert_gradient_of_the_joined_batch(tmp_path / "two", settings)
     run(tmp_path / "one", *settings, "trainer.accumulate_grad_batches=8")
