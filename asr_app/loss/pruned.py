@@ -67,7 +67,7 @@ def pruned_rnnt_loss(
         raise ValueError(f"prune_range must be at least 2, not {prune_range}")
     if not (lm_only_scale >= 0 and am_only_scale >= 0 and lm_only_scale + am_only_scale <= 1):
         raise ValueError(
-            f"lm_only_scale ({lm_only_scale}) and am_only_scale ({am_only_scale}) must not be negative, or sum to over 1"
+            f"lm_only_scale ({lm_only_scale}) and am_only_scale ({am_only_scale}) must be shares that sum to at most 1"
         )
     blank, device = resolve_blank(blank, shape[3]), kernel_device(weight.device)
     targets, *lengths = within_reach(device, targets, encoder_lengths, target_lengths)

@@ -106,6 +106,8 @@ def test_half_precision_learns_a_tiny_task_and_the_scaler_recovers_from_an_overf
         "decoding.max_symbols_per_frame=5",
         f"trainer.accelerator={real_device.type}",
     ]
+    # With so few sentences the text foretells each word, and only FastEmit then makes one frame sure enough for greedy.
+    settings.append("loss.fastemit_lambda=0.5")
     faults = [HugeScale(10)] if name == "16-mixed" else []
     progress = run(tmp_path / "run", *micro, *task, *quick, *settings, callbacks=faults).training["progress"]
     assert progress["best"][0] == 0
