@@ -1,18 +1,19 @@
 # Training and evaluation on GPUs; docs/install.md has the commands. The host needs driver 580 or newer.
-# Both stages share a base, so that the wheel suits the Python that runs it. torch's wheels bring CUDA's libraries.
+# The stages share a base, so that the wheel suits the Python that runs it. torch's wheels bring CUDA's libraries.
 ARG BASE=nvidia/cuda:13.0.2-base-ubuntu24.04
 
-FROM ${BASE} AS python
-# Ubuntu removes superseded versions from its archive, so pinning them would break the build.
+FROM ${BASE} AS system
+# torch compiles some of its GPU kernels at run time, so the final image needs the compiler too. Ubuntu removes
+# superseded versions from its archive, so pinning them would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libgomp1 python3 python3-venv \
+    && apt-get install -y --no-install-recommends g++ python3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/*
 ENV PATH=/opt/venv/bin:$PATH
 
 
 # This layer changes only with pyproject.toml.
-FROM python AS dependencies
+FROM system AS dependencies
 WORKDIR /src
 COPY pyproject.toml .
 RUN python3 -m venv /opt/venv \
@@ -20,11 +21,7 @@ RUN python3 -m venv /opt/venv \
     && pip install --no-cache-dir --requirement requirements.txt "torch==2.14.1"
 
 
-FROM python AS wheel
-# hadolint ignore=DL3008
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends g++ python3-dev \
-    && rm -rf /var/lib/apt/lists/*
+FROM system AS wheel
 # Such as "80;90". Empty builds for all.
 ARG ASR_APP_CUDA_ARCHS=""
 WORKDIR /src
@@ -32,7 +29,7 @@ COPY . .
 RUN python3 -m venv /opt/venv && pip wheel --no-cache-dir --no-deps --wheel-dir /wheels .
 
 
-FROM python
+FROM system
 COPY --from=dependencies /opt/venv /opt/venv
 RUN --mount=from=wheel,source=/wheels,target=/wheels \
     pip install --no-cache-dir --no-deps /wheels/*.whl \

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from asr_app.loss.arguments import check_values
 from asr_app.loss.band import cells_in_band
@@ -29,6 +30,9 @@ class _Joiner:
         inputs = (tensor.to(dtype).contiguous() for tensor in (encoder_out, predictor_out, weight, bias))
         self.encoder_out, self.predictor_out, self.weight, self.bias = inputs
         self.relu = relu
+        # A GPU's fastest half products need rows that are a multiple of 16 bytes. The extra classes are impossible.
+        if dtype.itemsize == 2 and (extra := -len(weight) % 8):
+            self.weight, self.bias = pad(self.weight, (0, 0, 0, extra)), pad(self.bias, (0, extra), value=-math.inf)
 
     def tiles(self, frames: Tensor, positions: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Yields each tile's cells, hidden layer and logits. The next tile reuses their memory."""
@@ -120,8 +124,8 @@ def joiner_gradients(
         buffer = torch.empty_like(hidden) if buffer is None else buffer[: len(hidden)]
         torch.mm(logits, model.weight, out=buffer)
         joiner.spread(hidden, buffer, frames[tile], positions[tile], sums[0], sums[1], relu)
-        sums[2] += torch.mm(logits.T, hidden, out=product)
-        sums[3] += logits.sum(0)
+        sums[2] += torch.mm(logits.T, hidden, out=product)[: len(sums[2])]
+        sums[3] += logits.sum(0)[: len(sums[3])]
     return [total.to(tensor.dtype) for total, tensor in zip(sums, inputs, strict=True)]
 
 

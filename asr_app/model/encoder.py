@@ -6,6 +6,7 @@ Padding is masked before every layer that mixes frames, so an utterance's output
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from asr_app.model.config import EncoderConfig
 from asr_app.model.dropout import Dropout
@@ -60,10 +61,12 @@ class SelfAttention(nn.Module):
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-    if not (query.is_cpu and query.dtype.itemsize == 2):
-        return F.scaled_dot_product_attention(query, key, value, mask)
-    with torch.autocast("cpu", enabled=False):  # On a CPU, attention's backward is several times slower in half.
-        return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask).to(query.dtype)
+    if query.is_cuda:  # cuDNN's attention would prepare a plan for each new shape, and batches have many.
+        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            return F.scaled_dot_product_attention(query, key, value, mask)
+    real = torch.promote_types(query.dtype, torch.float32)  # On a CPU, its backward is several times slower in half.
+    with torch.autocast(query.device.type, enabled=False):
+        return F.scaled_dot_product_attention(query.to(real), key.to(real), value.to(real), mask).to(query.dtype)
 
 
 class Convolution(nn.Module):

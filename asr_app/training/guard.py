@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from asr_app.data.batch import Batch
 from asr_app.errors import UserError, require_positive
-from asr_app.training.trainer import sum_over_ranks
+from asr_app.training.ranks import sum_over_ranks
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class StepGuard:
         if self._skips_in_a_row >= self._config.max_skips:
             raise UserError(
                 f"{self._skips_in_a_row} steps in a row were skipped (guard.max_skips), the last because {fault}. "
-                f"Check the utterances named above, or lower optimizer.lr. {intact}"
+                f"Check the utterances named above, lower optimizer.lr, or use a wider precision. {intact}"
             )
 
 

@@ -1,5 +1,6 @@
 """The LightningModule: one training step for every precision and number of ranks."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -17,8 +18,8 @@ from asr_app.training.guard import StepGuard, Verdict
 from asr_app.training.objective import training_costs, validation_costs
 from asr_app.training.optimizer import MasterAdamW, WeightAverage
 from asr_app.training.preparation import Start
+from asr_app.training.ranks import sum_over_ranks
 from asr_app.training.recipe import Recipe
-from asr_app.training.trainer import sum_over_ranks
 
 _SAMPLES = 4
 
@@ -56,6 +57,8 @@ class TransducerModule(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.verdict = self.guard.judge(self.trainer, self.model, self.progress.step + 1)
+        # No scale can spoil the loss itself. Lowering it for each such batch would drain it over the epochs.
+        self._scaler_to_keep = {} if math.isfinite(self.verdict.loss) else self.trainer.precision_plugin.state_dict()
         for group in optimizer.param_groups:
             group["lr"] = self.recipe.optimizer.learning_rate(self.progress.updates)
 
@@ -66,6 +69,8 @@ class TransducerModule(LightningModule):
             return
         super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
         assert self.verdict is not None
+        if self._scaler_to_keep:
+            self.trainer.precision_plugin.load_state_dict(self._scaler_to_keep)
         self.data.advance()
         self.progress.skips += self.verdict.fault is not None
         if self.verdict.accepted:
@@ -79,8 +84,12 @@ class TransducerModule(LightningModule):
         self._average = WeightAverage(self._optimizer.masters, averaged, self.recipe.optimizer.ema_decay)
         if stored.training is not None:
             self._optimizer.load_moments(stored.training["optimizer"])
-            if stored.training["scaler"]:
-                self.trainer.precision_plugin.load_state_dict(stored.training["scaler"])
+            if scaler := stored.training["scaler"]:
+                interval = self.recipe.precision.growth_interval
+                tracker = min(scaler["_growth_tracker"], interval - 1)
+                self.trainer.precision_plugin.load_state_dict(
+                    scaler | {"growth_interval": interval, "_growth_tracker": tracker}
+                )
         self._scorer = Scorer(stored.tokenizer, self.recipe.wer, self.device)
         return self._optimizer
 
@@ -113,10 +122,12 @@ class TransducerModule(LightningModule):
 
     def checkpoint(self) -> Checkpoint:
         """The run as it stands between two steps. Weights are the masters, so any precision can resume from them."""
+        self._average.take_back()  # In case a validation is being cut short.
         buffers = self.model.state_dict()
         training = {
             "progress": asdict(self.progress),
             "identity": self._start.identity,
+            "batch": asdict(self.recipe.batch),
             "optimizer": self._optimizer.moments(),
             "scaler": self.trainer.precision_plugin.state_dict(),
         }

@@ -42,12 +42,12 @@ class Start:
 def prepare(recipe: Recipe, folder: RunFolder, show: ShowProgress) -> Start:
     stored = folder.claim()
     identity = _identity(recipe)
-    _check_identity(stored, identity, folder.path)
+    _check_identity(stored, identity, recipe.loss.heads(), folder.path)
     # The list that belongs to a stored run is replaced only once this is known to be the same run.
     report = folder.path / (_REPORT if stored is None else f"new_{_REPORT}")
     splits = load_splits(recipe.data, report, show)
     identity |= {"data.train": _fingerprint(splits.train), "data.valid": _fingerprint(splits.valid)}
-    _check_identity(stored, identity, folder.path)
+    _check_identity(stored, identity, recipe.loss.heads(), folder.path)
     if stored is not None and stored.training is not None:
         if report.exists():
             log.info("The list of problems is now %s.", report.replace(folder.path / _REPORT))
@@ -55,6 +55,13 @@ def prepare(recipe: Recipe, folder: RunFolder, show: ShowProgress) -> Start:
             (folder.path / _REPORT).unlink(missing_ok=True)
         checkpoint, progress = stored, Progress(**stored.training["progress"])
         if not recipe.trainer.is_finished(progress):
+            if progress.position and any(
+                getattr(recipe.batch, key) != old for key, old in stored.training["batch"].items()
+            ):
+                log.info(
+                    "The batch limits have changed, and so has the plan: epoch %d starts again.", progress.epoch + 1
+                )
+                progress.position = 0
             log.info("Resuming %s at step %d, in epoch %d.", folder.path, progress.step, progress.epoch + 1)
     else:
         torch.manual_seed(recipe.seed)
@@ -65,11 +72,9 @@ def prepare(recipe: Recipe, folder: RunFolder, show: ShowProgress) -> Start:
 
 
 def _identity(recipe: Recipe) -> dict[str, Any]:
-    """These decide the weights' shapes, the targets, or what a position in the plan means."""
+    """These decide the weights' shapes and origin, the targets, or the order of the data."""
     fields = asdict(recipe)
-    keys = ("model", "tokenizer", "text", "batch", "seed", "init_from", "init_tokenizer")
-    heads = {"loss.ctc_weight > 0": recipe.loss.ctc_weight > 0, "loss=pruned": recipe.loss.kind == "pruned"}
-    return _flatten({key: fields[key] for key in keys}) | heads
+    return _flatten({key: fields[key] for key in ("model", "tokenizer", "text", "seed", "init_from", "init_tokenizer")})
 
 
 def _flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -87,11 +92,16 @@ def _fingerprint(corpus: Corpus) -> str:
     return f"{len(corpus)} utterances with checksum {digest.hexdigest()[:16]}"
 
 
-def _check_identity(stored: Checkpoint | None, identity: dict[str, Any], folder: Path) -> None:
-    before = {} if stored is None or stored.training is None else stored.training["identity"]
+def _check_identity(stored: Checkpoint | None, identity: dict[str, Any], heads: list[str], folder: Path) -> None:
+    if stored is None or stored.training is None:
+        return
+    before = stored.training["identity"]
     changes = [
         f"{key} was {before[key]}, and is now {now}" for key, now in identity.items() if before.get(key, now) != now
     ]
+    for head, setting in (("ctc", "loss.ctc_weight"), ("simple_encoder", "loss=pruned")):
+        if (head in stored.heads) != (head in heads):
+            changes.append(f"{setting} was {'on, and is now off' if head in stored.heads else 'off, and is now on'}")
     if changes:
         raise UserError(
             f"{folder} holds another run: {'; '.join(changes)}. Undo that to resume it, or choose a new run_dir "

@@ -11,4 +11,5 @@ class Progress:
     updates: int = 0  # Steps that changed the weights. The schedule and the average follow these.
     skips: int = 0
     validated_step: int = 0
-    best: list[float] | None = None  # The best validation's WER, then its loss, which breaks ties.
+    best_wer: float | None = None
+    best_loss: float | None = None  # Of that same validation. It breaks ties.

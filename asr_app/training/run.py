@@ -4,7 +4,6 @@ import logging
 import warnings
 from pathlib import Path
 
-import torch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback
 
@@ -19,10 +18,11 @@ from asr_app.training.module import TransducerModule
 from asr_app.training.monitor import Monitor
 from asr_app.training.precision import build_plugin
 from asr_app.training.preparation import prepare
+from asr_app.training.ranks import ending_together, once
 from asr_app.training.recipe import Recipe
 from asr_app.training.run_folder import RunFolder
 from asr_app.training.saving import Saving
-from asr_app.training.trainer import build_trainer, once
+from asr_app.training.trainer import build_trainer
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def train(recipe: Recipe, show: ShowProgress, callbacks: tuple[Callback, ...] = 
         reuse_cpu_memory()
     precision = choose_precision(recipe.precision.name, device)
     trainer = build_trainer(recipe.trainer, device, build_plugin(precision, recipe.precision, device))
-    with RunFolder(Path(recipe.run_dir).expanduser()) as folder:
+    with ending_together(trainer), RunFolder(Path(recipe.run_dir).expanduser()) as folder:
         start = once(trainer, lambda: prepare(recipe, folder, show))
         if recipe.trainer.is_finished(start.progress):
             log.info("%s has finished; raise trainer.max_epochs or trainer.max_steps to go on.", folder.path)
@@ -55,13 +55,10 @@ def train(recipe: Recipe, show: ShowProgress, callbacks: tuple[Callback, ...] = 
                 warnings.simplefilter("ignore", PossibleUserWarning)  # Advice about arguments that users cannot give.
                 warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Lightning's own use of a deprecated torch class.
                 trainer.fit(module, datamodule=data)
-    if trainer.world_size > 1:
-        trainer.strategy.barrier()
-        torch.distributed.destroy_process_group()
     if not trainer.is_global_zero:
         return None
-    if start.progress.best is not None:
-        log.info("The best validation WER is %.2f%%.", 100 * start.progress.best[0])
+    if start.progress.best_wer is not None:
+        log.info("The best validation WER is %.2f%%.", 100 * start.progress.best_wer)
     if start.splits.test is None:
         return None
     return evaluate(

@@ -34,31 +34,35 @@ class Saving(Callback):
         self._signal = number
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if self._module.verdict is None:
-            return
-        number = self._signal
-        if trainer.world_size > 1:  # A signal may reach only some ranks.
-            seen = torch.tensor(number, device=self._module.device)
-            number = int(trainer.strategy.reduce(seen, reduce_op="max"))
-        if number or time.monotonic() - self._saved_at > 60 * self._module.recipe.trainer.checkpoint_minutes:
-            self._save_last(trainer)
-        if number:
-            name, step = signal.Signals(number).name, self._module.progress.step
-            log.info(
-                "Stopped by %s after step %d. To resume, run it again with run_dir=%s", name, step, self._folder.path
-            )
-            trainer.strategy.barrier()
-            raise SystemExit(128 + number)
+        if self._module.verdict is not None:
+            self._stop_if_told(trainer)
+            if time.monotonic() - self._saved_at > 60 * self._module.recipe.trainer.checkpoint_minutes:
+                self._save_last(trainer)
+
+    def on_validation_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._stop_if_told(trainer)
 
     def on_validation_end(self, trainer: Trainer, _: Any) -> None:
         progress, validation = self._module.progress, self._module.validation
         assert validation is not None
-        result = [validation.scores.words.rate, validation.loss if math.isfinite(validation.loss) else math.inf]
-        if progress.best is None or result < progress.best:
-            progress.best = result
+        result = validation.scores.words.rate, validation.loss if math.isfinite(validation.loss) else math.inf
+        if progress.best_wer is None or result < (progress.best_wer, progress.best_loss):
+            progress.best_wer, progress.best_loss = result
             if trainer.is_global_zero:  # First, so that `last` never speaks of a `best` that was not written.
                 self._folder.save_best(self._module.checkpoint())
+        self._stop_if_told(trainer)
         self._save_last(trainer)
+
+    def _stop_if_told(self, trainer: Trainer) -> None:
+        number = self._signal
+        if trainer.world_size > 1:  # A signal may reach only some ranks.
+            number = int(trainer.strategy.reduce(torch.tensor(number, device=self._module.device), reduce_op="max"))
+        if number:
+            self._save_last(trainer)
+            name, step = signal.Signals(number).name, self._module.progress.step
+            log.info(f"Stopped by {name} after step {step}. To resume, run it again with run_dir={self._folder.path}")
+            trainer.strategy.barrier()
+            raise SystemExit(128 + number)
 
     def _save_last(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:

@@ -1,10 +1,9 @@
-"""Builds Lightning's Trainer, and lets its ranks share work before it starts."""
+"""Builds Lightning's Trainer, and starts its ranks."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer, plugins
@@ -13,8 +12,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from asr_app.errors import UserError, require_choice, require_positive
 from asr_app.training.progress import Progress
-
-T = TypeVar("T")
+from asr_app.training.ranks import die_with_parent
 
 
 @dataclass(frozen=True)
@@ -101,22 +99,6 @@ def build_trainer(config: TrainerConfig, device: torch.device, precision: plugin
     )
     if trainer.strategy.launcher is not None:
         trainer.strategy.launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
+    if trainer.local_rank > 0 and not _launched_ranks():
+        die_with_parent()
     return trainer
-
-
-def once(trainer: Trainer, work: Callable[[], T]) -> T:
-    """Does `work` on rank 0, and gives every rank its result or its error."""
-    outcome: T | UserError | None = None
-    if trainer.is_global_zero:
-        try:
-            outcome = work()
-        except UserError as error:
-            outcome = error
-    shared: Any = trainer.strategy.broadcast(outcome)
-    if isinstance(shared, UserError):
-        raise shared
-    return shared
-
-
-def sum_over_ranks(trainer: Trainer, values: torch.Tensor) -> torch.Tensor:
-    return trainer.strategy.reduce(values, reduce_op="sum")

@@ -1,14 +1,17 @@
 """Callbacks that plant faults. As a program it is `asr_app.train`, with the faults that $FAULTS lists."""
 
+import atexit
 import functools
 import math
 import os
 import signal
+import time
 
 from lightning.pytorch import Callback
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 import asr_app.train
+from asr_app.errors import UserError
 
 
 class Fault(Callback):
@@ -48,6 +51,16 @@ class Interrupt(Terminate):
 
 class Kill(Terminate):
     number = signal.SIGKILL
+
+
+class Crash(Fault):
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if self.due(module):
+            raise UserError("a planted mistake")
+
+    def on_train_start(self, trainer, module):
+        if module.global_rank == self.rank:
+            atexit.register(time.sleep, 1000)  # As closing an NCCL group can.
 
 
 class CountReductions(Fault):

@@ -99,6 +99,15 @@ def test_a_collapsing_loss_scale_stops_the_run(micro, tmp_path):
     assert last(tmp_path).training["progress"]["updates"] == 0
 
 
+def test_a_loss_that_is_not_finite_does_not_lower_the_scale(micro, tmp_path):
+    settings = [*micro, "precision=16-mixed", "precision.init_scale=64"]
+    assert run(tmp_path, *settings, "trainer.max_steps=4", callbacks=[NanAudio(1, 3)]).training["scaler"]["scale"] == 64
+    assert (
+        run(tmp_path, *settings, "trainer.max_steps=5", "precision.growth_interval=1").training["scaler"]["scale"]
+        == 128
+    )
+
+
 def test_easy_utterances_are_left_out_and_an_empty_batch_is_harmless(micro, tmp_path):
     before = run(tmp_path / "none", *micro, "trainer.max_steps=1")
     after = run(tmp_path / "none", *micro, "trainer.max_steps=4", "guard.min_loss=1000", "guard.max_skips=1")

@@ -58,6 +58,11 @@ def test_a_rank_that_dies_ends_the_job(micro, tmp_path, rank):
     assert last(tmp_path).training["progress"]["step"] == 0
 
 
+def test_an_error_on_one_rank_is_shown_and_ends_the_job(micro, tmp_path):
+    with launched("-m", "tests.training.faults", *micro, *ddp(2, tmp_path), FAULTS="Crash:2:0") as job:
+        assert "Error: a planted mistake" in finish(job, None)[1]
+
+
 def test_torchrun(micro, tmp_path):
     settings = [*micro, "precision=64-true", "trainer.max_epochs=1"]
     launcher = [

@@ -5,12 +5,13 @@ import signal
 
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 
 from asr_app.errors import UserError
-from asr_app.model.checkpoint import BEST, LAST, PREVIOUS, load_checkpoint
+from asr_app.model.checkpoint import BEST, FORMAT_VERSION, LAST, PREVIOUS, load_checkpoint
 from tests.factories import write_manifest
 from tests.training.faults import Interrupt, Terminate
-from tests.training.runs import assert_identical, curves, finish, last, launched, run, wait_for
+from tests.training.runs import ROOT, assert_identical, curves, finish, last, launched, run, wait_for
 
 LENGTH = "trainer.max_epochs=3"
 
@@ -36,7 +37,7 @@ def test_a_run_leaves_checkpoints_settings_and_curves(unbroken):
     names = ["loss", "gradient_norm", "learning_rate", "skips", "audio_seconds_per_second", "peak_memory_mib"]
     assert set(drawn) == {*(f"train/{name}" for name in names), "valid/loss", "valid/wer", "valid/cer"}
     assert len(drawn["valid/wer"]) == 3
-    assert last(unbroken).training["progress"]["best"][0] * 100 == pytest.approx(min(drawn["valid/wer"]))
+    assert last(unbroken).training["progress"]["best_wer"] * 100 == pytest.approx(min(drawn["valid/wer"]))
     assert best.training is None
     assert not torch.equal(best.weights["joiner.output.bias"], best.averaged_weights["joiner.output.bias"])
     assert "max_epochs: 3" in (unbroken / "config.yaml").read_text()
@@ -59,6 +60,35 @@ def test_a_run_stopped_at_every_step_ends_bit_identical(micro, tmp_path, precisi
         whole.training[key] for key in ("progress", "scaler")
     ]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("hook", ["on_validation_start", "on_validation_end"])
+def test_a_signal_during_validation_saves_the_raw_weights_and_stops(micro, unbroken, tmp_path, hook):
+    fault = LambdaCallback(**{hook: lambda *_: os.kill(os.getpid(), signal.SIGTERM)})
+    with pytest.raises(SystemExit, match="143"):
+        run(tmp_path, *micro, "trainer.max_epochs=1", callbacks=[fault])
+    assert last(tmp_path).training["progress"]["step"] > 0
+    assert_identical(run(tmp_path, *micro, LENGTH), last(unbroken))
+
+
+def test_smaller_batches_start_the_epoch_again(micro, tmp_path, caplog):
+    caplog.set_level("INFO", "asr_app")
+    run(tmp_path, *micro, "trainer.max_steps=2")
+    seen = []
+    witness = LambdaCallback(on_train_batch_start=lambda _trainer, _module, batch, _index: seen.extend(batch.ids))
+    run(tmp_path, *micro, "batch.max_seconds=4", "trainer.max_epochs=1", callbacks=[witness])
+    assert len(seen) == len(set(seen)) == 14
+    assert "epoch 1 starts again" in (tmp_path / "train.log").read_text()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_run_of_every_format_version_resumes(tmp_path, monkeypatch, version):
+    folder = shutil.copytree(ROOT / "tests" / "stored_runs" / f"v{version}", tmp_path / "copy")
+    monkeypatch.chdir(folder)
+    before = last(folder / "run").training["progress"]
+    overrides = [*(folder / "overrides").read_text().split(), f"trainer.max_epochs={before['epoch'] + 1}"]
+    assert run(folder / "run", *overrides).training["progress"]["updates"] == before["updates"] + 1
+    assert curves(folder / "run")["valid/wer"] == [0]
 
 
 def test_a_run_can_be_extended(micro, unbroken, tmp_path):
@@ -101,7 +131,7 @@ def test_a_full_disk_is_reported_and_loses_no_checkpoint(micro, copy):
 
 @pytest.mark.parametrize(
     "change",
-    ["model.joiner.width=32", "tokenizer.kind=word", "text.case=upper", "seed=1", "batch.max_seconds=9", "loss=pruned"],
+    ["model.joiner.width=32", "tokenizer.kind=word", "text.case=upper", "seed=1", "loss.ctc_weight=0", "loss=pruned"],
 )
 def test_a_change_that_would_corrupt_the_run_is_refused_by_name(micro, copy, change):
     before = contents(copy), (copy / "config.yaml").read_text()
