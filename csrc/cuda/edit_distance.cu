@@ -5,7 +5,7 @@
 namespace asr::cuda {
 namespace {
 
-__global__ void __launch_bounds__(kWidestWavefront) align_pairs(EditDistanceArgs args) {
+__global__ void __launch_bounds__(kWidestWavefront, 1) align_pairs(EditDistanceArgs args) {
   const int64_t item = blockIdx.x;
   const int64_t found = args.hypothesis_lengths[item], wanted = args.reference_lengths[item];
   const int x = threadIdx.x, width = blockDim.x;

@@ -25,7 +25,7 @@ struct Values {
 
 // A warp takes a cell.
 template <class Storage, int kCount>
-__global__ void __launch_bounds__(kThreads) join_cells(JoinArgs args) {
+__global__ void __launch_bounds__(kThreads, kFewestBlocks) join_cells(JoinArgs args) {
   using Real = RealOf<Storage>;
   const int64_t first = int64_t(blockIdx.x) * kWarps + threadIdx.x / kWarp;
   for (int64_t cell = first; cell < args.cells; cell += int64_t(gridDim.x) * kWarps) {
@@ -60,7 +60,7 @@ __device__ int find_cell(const SpreadArgs& args, int64_t frame, int64_t position
 // Scattering would need atomics, so each sum gathers its terms. blockIdx.x names a row of the encoder's gradient, or
 // after those one of the predictor's, and blockIdx.y a warp's width of its columns. The warps share the row's cells.
 template <class Storage, int kCount>
-__global__ void __launch_bounds__(kThreads) gather_shares(SpreadArgs args) {
+__global__ void __launch_bounds__(kThreads, kFewestBlocks) gather_shares(SpreadArgs args) {
   using Real = RealOf<Storage>;
   const int64_t encoder_rows = args.batch * args.max_frames;
   const bool of_encoder = blockIdx.x < encoder_rows;

@@ -44,7 +44,7 @@ __device__ Item place_item(const IndexArgs& args, int64_t index) {
 }
 
 // Block (item, part).
-__global__ void __launch_bounds__(kThreads) index_cells(IndexArgs args) {
+__global__ void __launch_bounds__(kThreads, kFewestBlocks) index_cells(IndexArgs args) {
   const int64_t index = blockIdx.x, start = blockIdx.y * kThreads + threadIdx.x, step = gridDim.y * kThreads;
   const Item item = place_item(args, index);
   if (start == 0) args.items[index] = item;
@@ -107,7 +107,7 @@ __device__ __forceinline__ void sweep_lattice(const Sweep<Real, kBeta>& sweep) {
 
 // Block (item, 0) finds alpha, and block (item, 1) beta.
 template <class Real>
-__global__ void __launch_bounds__(kWidestWavefront) sweep_lattices(LatticeArgs args) {
+__global__ void __launch_bounds__(kWidestWavefront, 1) sweep_lattices(LatticeArgs args) {
   const Lattice<Real> lattice(args, blockIdx.x);
   if (!lattice.item.valid) return;
   if (blockIdx.y == 0) {
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(kWidestWavefront) sweep_lattices(LatticeArgs a
 
 // Block (item, part).
 template <class Real>
-__global__ void __launch_bounds__(kThreads) write_exits(LatticeArgs args) {
+__global__ void __launch_bounds__(kThreads, kFewestBlocks) write_exits(LatticeArgs args) {
   const Lattice<Real> lattice(args, blockIdx.x);
   const Item& item = lattice.item;
   const int64_t start = blockIdx.y * kThreads + threadIdx.x;

@@ -16,6 +16,7 @@ namespace asr::cuda {
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xffffffffu;
 constexpr int kThreads = 256;
+constexpr int kFewestBlocks = 2;  // On a multiprocessor. Left to guess, the compiler spills to fit one more.
 
 template <class T>
 __device__ __forceinline__ T* shared() {

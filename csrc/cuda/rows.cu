@@ -71,7 +71,7 @@ __device__ __forceinline__ RunningNorm<RealOf<Storage>> scan_row(const Storage* 
 }
 
 template <class Storage>
-__global__ void __launch_bounds__(kThreads) score_rows(RowArgs args, int lanes) {
+__global__ void __launch_bounds__(kThreads, kFewestBlocks) score_rows(RowArgs args, int lanes) {
   using Real = RealOf<Storage>;
   const int lane = threadIdx.x % lanes, rows_per_block = kThreads / lanes;
   // The loop's bounds are the block's, not the row's, so that every lane of a warp reaches the shuffles.
@@ -155,7 +155,7 @@ __device__ __forceinline__ void differentiate_row(const RowGradient<RealOf<Stora
 }
 
 template <class Storage>
-__global__ void __launch_bounds__(kThreads) write_gradient(GradientArgs args, int lanes) {
+__global__ void __launch_bounds__(kThreads, kFewestBlocks) write_gradient(GradientArgs args, int lanes) {
   const int lane = threadIdx.x % lanes, rows_per_block = kThreads / lanes, size = int(args.vocabulary);
   const int64_t first = int64_t(blockIdx.x) * rows_per_block + threadIdx.x / lanes;
   for (int64_t row = first; row < args.rows; row += int64_t(gridDim.x) * rows_per_block) {
