@@ -20,7 +20,8 @@ from asr_app.native.devices import verify
 
 # Values in a tile's hidden layer and logits together: within a CPU's cache, and enough to fill a GPU.
 _TILE_VALUES = {"cpu": 2**21, "cuda": 2**26}
-_FEWEST_TILE_CELLS = 256
+# Libraries prepare, and keep, a kernel for each shape of product. Without this, every step would bring new shapes.
+_ROW_MULTIPLE = 256
 
 
 class _Joiner:
@@ -35,15 +36,23 @@ class _Joiner:
             self.weight, self.bias = pad(self.weight, (0, 0, 0, extra)), pad(self.bias, (0, extra), value=-math.inf)
 
     def tiles(self, frames: Tensor, positions: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Yields each tile's cells, hidden layer and logits. The next tile reuses their memory."""
+        """Yields each tile's cells, hidden layer and logits. The next tile reuses their memory.
+
+        The two matrices may have spare rows after the cells'. Those of the hidden layer are zero.
+        """
         vocabulary, width = self.weight.shape
-        size = max(_TILE_VALUES[self.weight.device.type] // (vocabulary + width), _FEWEST_TILE_CELLS)
-        buffers = [self.weight.new_empty((min(size, len(frames)), columns)) for columns in (width, vocabulary)]
+        size = _round_up(_TILE_VALUES[self.weight.device.type] // (vocabulary + width) + 1)
+        buffers = [self.weight.new_empty((min(size, _round_up(len(frames))), n)) for n in (width, vocabulary)]
         for start in range(0, len(frames), size):
-            tile = slice(start, min(start + size, len(frames)))
-            hidden, logits = (buffer[: tile.stop - start] for buffer in buffers)
-            joiner.join(hidden, frames[tile], positions[tile], self.encoder_out, self.predictor_out, self.relu)
+            cells = min(size, len(frames) - start)
+            tile, (hidden, logits) = slice(start, start + cells), (buffer[: _round_up(cells)] for buffer in buffers)
+            joiner.join(hidden[:cells], frames[tile], positions[tile], self.encoder_out, self.predictor_out, self.relu)
+            hidden[cells:] = 0
             yield tile, hidden, torch.addmm(self.bias, hidden, self.weight.T, out=logits)
+
+
+def _round_up(rows: int) -> int:
+    return rows + -rows % _ROW_MULTIPLE
 
 
 @torch.library.custom_op("asr_app::joiner_costs", mutates_args=())
@@ -121,9 +130,11 @@ def joiner_gradients(
     for tile, hidden, logits in model.tiles(frames, positions):
         index = stages.CellIndex(labels, positions[tile])
         stages.write_gradient(logits, logits, index, norms[tile], exits[tile], cost_gradients, blank, True, -1)
+        cells = tile.stop - tile.start
+        logits[cells:] = 0
         buffer = torch.empty_like(hidden) if buffer is None else buffer[: len(hidden)]
         torch.mm(logits, model.weight, out=buffer)
-        joiner.spread(hidden, buffer, frames[tile], positions[tile], sums[0], sums[1], relu)
+        joiner.spread(hidden[:cells], buffer, frames[tile], positions[tile], sums[0], sums[1], relu)
         sums[2] += torch.mm(logits.T, hidden, out=product)[: len(sums[2])]
         sums[3] += logits.sum(0)[: len(sums[3])]
     return [total.to(tensor.dtype) for total, tensor in zip(sums, inputs, strict=True)]

@@ -14,7 +14,7 @@ from tests.loss.oracle import DTYPES
 def small_tiles(monkeypatch):
     """Tiles end in the middle of items and frames."""
     monkeypatch.setattr(joiner_ops, "_TILE_VALUES", {"cpu": 0, "cuda": 0})
-    monkeypatch.setattr(joiner_ops, "_FEWEST_TILE_CELLS", 37)
+    monkeypatch.setattr(joiner_ops, "_ROW_MULTIPLE", 37)
 
 
 def fused(indices, **options):
@@ -38,7 +38,7 @@ def test_matches_a_plain_joiner_and_the_oracle(device, dtype, activation, width)
 
 
 def test_skipping_unlikely_cells_keeps_fp32_accurate(device_for_large_inputs, monkeypatch):
-    monkeypatch.setattr(joiner_ops, "_FEWEST_TILE_CELLS", 4000)
+    monkeypatch.setattr(joiner_ops, "_ROW_MULTIPLE", 4000)
     inputs, indices = random_joiner([300, 20], [40, 270], 16, 30)
     recomputed, spread = [], kernels.spread
     monkeypatch.setattr(
@@ -51,7 +51,7 @@ def test_skipping_unlikely_cells_keeps_fp32_accurate(device_for_large_inputs, mo
 
 
 def test_sums_across_tiles_do_not_round_to_half(monkeypatch):
-    monkeypatch.setattr(joiner_ops, "_FEWEST_TILE_CELLS", 4)
+    monkeypatch.setattr(joiner_ops, "_ROW_MULTIPLE", 4)
     inputs, indices = random_joiner([900], [3], 8, 5, torch.bfloat16)
     assert_near(differentiate(fused(indices), inputs), expected(inputs, indices), torch.bfloat16)
 
