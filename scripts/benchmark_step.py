@@ -33,7 +33,7 @@ def recipe_for(loss: str) -> Recipe:
                     "model=medium",
                     "model.joiner.width=512",
                     f"loss={loss}",
-                    "loss.ctc_weight=0",
+                    "loss.ctc_weight=0", "loss.prune_range=5",
                     "augmentation.speeds=[1]",
                 ],
             ),

@@ -33,10 +33,10 @@ def console() -> Iterator[ShowProgress]:
         nonlocal drawn_at
         if not bar.console.is_terminal:
             return
-        bar.start()
         if done < bar.tasks[0].completed:
             bar.reset(task)
         bar.update(task, description=description, completed=done, total=total, visible=done < total)
+        bar.start()
         # Drawn from here, not by a thread, which forked workers could inherit.
         if done >= total or bar.get_time() - drawn_at > 0.1:
             drawn_at = bar.get_time()
