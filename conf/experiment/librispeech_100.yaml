@@ -19,6 +19,10 @@ augmentation:
   time_width: 60
 loss:
   ctc_weight: 0.3
+  # Only for loss=pruned: the usual settings for word pieces.
+  prune_range: 5
+  simple_weight: 0.5
+  warmup_steps: 2000
 optimizer:
   lr: 0.002
   warmup_steps: 15000
