@@ -11,8 +11,7 @@ from asr_app.cli.settings import parse
 @hydra.main(config_path="pkg://asr_app.conf", config_name="evaluate", version_base="1.3")
 def main(config: DictConfig) -> None:
     with console() as show:
-        scores = run_evaluation(parse(config, EvaluationSettings), show)
-    print(scores, flush=True)
+        run_evaluation(parse(config, EvaluationSettings), show)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 defaults:
   - command
+  - inference
   - _self_
   - data: files
   - precision: auto
-  - decoding: null  # As stored in the checkpoint.
+  - decoding: null
   - wer: auto
 
-checkpoint: ???
-device: auto
+report: null
 
 batch:
   max_seconds: 200
@@ -20,7 +20,8 @@ hydra:
 
       Examples:
         python -m asr_app.evaluate checkpoint=runs/mine                  on the run's own test set
-        python -m asr_app.evaluate checkpoint=runs/mine data.test=other.jsonl
+        python -m asr_app.evaluate checkpoint=runs/mine data.test=other.jsonl decoding=greedy
+        python -m asr_app.evaluate checkpoint=runs/mine 'data.test=[a.csv,b.csv]' out=results report=errors.html
         python -m asr_app.evaluate checkpoint=runs/mine/checkpoints/last.ckpt precision=16-true wer=gpu
 
       Keys (set with section.key=value; docs/config.md explains them):

@@ -7,7 +7,7 @@ defaults:
   - optimizer: adamw
   - precision: auto
   - trainer: default
-  - decoding: greedy
+  - decoding: auto
   - wer: auto
   - experiment: null
 
@@ -35,6 +35,14 @@ augmentation:
   frequency_width: 15
   time_masks_per_second: 1.0
   time_width: 12
+
+decoding:
+  max_symbols_per_frame: 5
+  blank_penalty: 0.0
+  beam_size: 8
+  ctc_weight: null
+  hotwords: []
+  hotword_bonus: 1.0
 
 guard:
   clip_norm: 5.0

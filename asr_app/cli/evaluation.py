@@ -1,50 +1,101 @@
 """The settings of the `evaluate` command, and what they ask for."""
 
-from dataclasses import dataclass
+import logging
+import os
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from asr_app.cli.decoding import DecodingChanges
 from asr_app.data.config import DataConfig
+from asr_app.data.corpus import Corpus
 from asr_app.data.measuring import ShowProgress
 from asr_app.data.plan import BatchConfig
 from asr_app.data.splits import load_test_set
 from asr_app.decoding.config import DecodingConfig
 from asr_app.errors import UserError
-from asr_app.inference.evaluation import evaluate
-from asr_app.inference.scoring import Scores, WerConfig
+from asr_app.inference.evaluation import Evaluator
+from asr_app.inference.report import render_report
+from asr_app.inference.result_files import save_results
+from asr_app.inference.results import Results
+from asr_app.inference.scoring import WerConfig
 from asr_app.model.checkpoint import load_checkpoint
 from asr_app.model.precision import PrecisionConfig, choose_device, choose_precision
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class EvaluationSettings:
     checkpoint: str
     device: str
+    out: str | None
+    report: str | None
     data: DataConfig
     batch: BatchConfig
     precision: PrecisionConfig
     wer: WerConfig
-    decoding: DecodingConfig | None = None
+    decoding: DecodingChanges
 
 
-def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> Scores:
+def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> None:
+    """Prints each set's scores as they are ready, and with several sets, those of all together."""
     device, data = choose_device("device", settings.device), settings.data
     settings.wer.check(device)
     if data.train is not None or data.valid is not None:
         raise UserError("evaluate scores data.test; data.train and data.valid are for training")
     checkpoint = load_checkpoint(Path(settings.checkpoint))
+    decoding = DecodingConfig.changed(checkpoint.decoding, settings.decoding.given())
     if data.test is None and data.corpus is None:  # The run's own test set, under another root if one is given.
         data = data.with_test_source(checkpoint.test_set)
-    corpus = load_test_set(data, show)
-    if corpus is None:
-        raise UserError(f"{settings.checkpoint} was trained without a test set; give data.test=PATH")
-    return evaluate(
-        checkpoint,
-        corpus,
-        device=device,
-        precision=choose_precision(settings.precision.name, device),
-        decoding=settings.decoding or DecodingConfig(**checkpoint.decoding),
-        wer=settings.wer,
-        batching=settings.batch,
-        workers=data.workers,
-        show=show,
-    )
+    corpora = _test_sets(data, settings.checkpoint, show)
+    out, report = _prepare_outputs(settings)
+    precision = choose_precision(settings.precision.name, device)
+    evaluator = Evaluator(checkpoint, device, precision, decoding, settings.wer, settings.batch, data.workers)
+
+    sets: dict[str, Results] = {}
+    for name, corpus in corpora.items():
+        sets[name] = evaluator(corpus, show, keep_text=bool(out or report))
+        print(f"== {name}\n{sets[name]}\n" if len(corpora) > 1 else sets[name], flush=True)
+    if len(sets) > 1:
+        utterances = [utterance for results in sets.values() for utterance in results.utterances]
+        print(f"== All sets\n{Results(utterances, sum(results.seconds for results in sets.values()))}", flush=True)
+    if out:
+        used = {"checkpoint": settings.checkpoint, "precision": precision.name, "decoding": asdict(decoding)}
+        save_results(sets, out, used)
+        log.info("Hypotheses and counts are in %s.", out)
+    if report:
+        report.write_text(render_report(sets, settings.checkpoint), encoding="utf-8", errors="replace")
+        log.info("The report is %s.", report)
+
+
+def _test_sets(data: DataConfig, checkpoint: str, show: ShowProgress) -> dict[str, Corpus]:
+    """By name: as much of the end of each path as tells it from the others."""
+    if data.test is None:
+        if (corpus := load_test_set(data, show)) is None:
+            raise UserError(f"{checkpoint} was trained without a test set; give data.test=PATH")
+        return {"test": corpus}
+    given = [data.test] if isinstance(data.test, str) else data.test
+    paths = [Path(os.path.abspath(Path(text).expanduser())) for text in given]  # noqa: PTH100 (links are kept)
+    stems = [
+        path.parts if path.is_dir() else Path(str(path).removesuffix(".gz")).with_suffix("").parts for path in paths
+    ]
+    for parts in (stems, [path.parts for path in paths]):
+        for depth in range(1, max(map(len, parts))):
+            if len(set(names := ["_".join(each[1:][-depth:]) for each in parts])) == len(names):
+                loaded = (load_test_set(replace(data, test=path), show) for path in given)
+                return {name: corpus for name, corpus in zip(names, loaded, strict=True) if corpus is not None}
+    raise UserError(f"data.test names a set twice: {', '.join(given)}")
+
+
+def _prepare_outputs(settings: EvaluationSettings) -> tuple[Path | None, Path | None]:
+    """A place that cannot be written to must not wait for the decoding."""
+    out, report = (None if text is None else Path(text).expanduser() for text in (settings.out, settings.report))
+    if report and (report.is_dir() or report.suffix.lower() not in (".html", ".htm")):
+        raise UserError(f"report={report} must name a file that ends in .html")
+    for key, folder in (("out", out), ("report", report and report.parent)):
+        try:
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"{key}: {folder} cannot be a folder ({error.strerror})") from None
+    return out, report

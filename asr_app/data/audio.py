@@ -1,12 +1,10 @@
 """The one audio loader."""
 
-import functools
 import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 from typing import Protocol
 
@@ -14,10 +12,10 @@ import numpy as np
 import soundfile
 import torch
 from torch import Tensor
-from torchaudio.transforms import Resample
 
 from asr_app.data.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from asr_app.data.mp3 import Overstated, has_length_tag
+from asr_app.data.resampling import resample
 from asr_app.errors import UserError
 
 _BLOCK_SAMPLES = 1 << 20
@@ -103,25 +101,19 @@ class AudioFile:
             if 0 < start < file.frames:
                 file.skip_to(start)
             frames = math.inf if self.duration is None else max(round(self.duration * rate), 1)
-            blocks = [self._mono(block) for block in file.decode(frames)] if start < file.frames else []
+            blocks = [mono(block, self.channel) for block in file.decode(frames)] if start < file.frames else []
         if not blocks:
             raise UserError(f"{self.path} has no audio after {self.offset:g} s")
         return torch.from_numpy(np.concatenate(blocks)), rate
 
-    def _mono(self, block: np.ndarray) -> np.ndarray:
-        if self.channel is not None or block.shape[1] == 1:
-            return block[:, self.channel or 0]
-        return sum(block.T[1:], block.T[0]) / block.shape[1]  # NumPy's mean is slow along so short an axis.
+
+def mono(block: np.ndarray, channel: int | None = None) -> np.ndarray:
+    """That channel of a (frames, channels) block, or the mean of them all."""
+    if channel is not None or block.shape[1] == 1:
+        return block[:, channel or 0]
+    return sum(block.T[1:], block.T[0]) / block.shape[1]  # NumPy's mean is slow along so short an axis.
 
 
 def load_audio(audio: Audio, sample_rate: int) -> Tensor:
     """Mono fp32 samples at `sample_rate`."""
-    samples, rate = audio.read()
-    return samples if rate == sample_rate else _resampler(rate, sample_rate)(samples)
-
-
-@functools.lru_cache(maxsize=16)
-def _resampler(source: int, target: int) -> Resample:
-    """The filter's size is the product of the ratio's terms: gigabytes for 44101/16000, unless that is rounded."""
-    ratio = Fraction(source, target).limit_denominator(1000)  # Exact for the usual rates.
-    return Resample(ratio.numerator, ratio.denominator)
+    return resample(*audio.read(), sample_rate)

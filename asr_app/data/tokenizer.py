@@ -57,9 +57,14 @@ class Tokenizer:
 
     def spellings(self) -> list[str | int] | None:
         """Each id's text or byte value; None if the model rewrites text while decoding, so that no table can tell."""
+        return None if _parse(self.model).denormalizer_spec.precompiled_charsmap else self._spellings()
+
+    def piece_bytes(self) -> list[bytes]:
+        """What each id adds to the text, in UTF-8, before any rewriting. A space marks a word's edge."""
+        return [bytes([spelt]) if isinstance(spelt, int) else spelt.encode() for spelt in self._spellings()]
+
+    def _spellings(self) -> list[str | int]:
         model = _parse(self.model)
-        if model.denormalizer_spec.precompiled_charsmap:
-            return None
         kinds = model.SentencePiece
         fixed = {kinds.CONTROL: "", kinds.UNKNOWN: model.trainer_spec.unk_surface}
         spellings: list[str | int] = [""] * self._offset

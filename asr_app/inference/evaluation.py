@@ -1,5 +1,8 @@
 """Scores a checkpoint on a corpus."""
 
+import time
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 
@@ -8,40 +11,50 @@ from asr_app.data.corpus import Corpus
 from asr_app.data.measuring import ShowProgress
 from asr_app.data.plan import BatchConfig, plan_batches
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import greedy_search
-from asr_app.errors import UserError
+from asr_app.decoding.search import Search
+from asr_app.inference.encoding import require_finite
+from asr_app.inference.results import Result, Results
 from asr_app.inference.scoring import Scorer, Scores, WerConfig
 from asr_app.model.checkpoint import Checkpoint
 from asr_app.model.precision import Precision
 
 
-@torch.no_grad()
-def evaluate(
-    checkpoint: Checkpoint,
-    corpus: Corpus,
-    *,
-    device: torch.device,
-    precision: Precision,
-    decoding: DecodingConfig,
-    wer: WerConfig,
-    batching: BatchConfig,
-    workers: int | None,
-    show: ShowProgress,
-) -> Scores:
-    scorer = Scorer(checkpoint.tokenizer, wer, device)
-    model = checkpoint.build_model(precision.weights).to(device)
-    dataset = checkpoint.dataset(corpus)
-    plan = plan_batches(corpus.durations, np.zeros(len(corpus), dtype=int), batching, checkpoint.model.frame_rate)
-    totals = scorer.zeros()
-    for done, loaded in enumerate(dataset.loader([Order(indices) for indices in plan], workers, device), 1):
-        batch = unwrap(loaded).to(device)
-        with precision.context(device):
-            encoded, lengths = model.encode(batch.waveforms, batch.waveform_lengths)
-            if not (finite := encoded.isfinite().flatten(1).all(1)).all():
-                raise UserError(
-                    f"the encoder's output for {batch.ids[int(finite.int().argmin())]} is not finite in "
-                    f"{precision.name}; check that audio, or use precision=32-true"
-                )
-            totals += scorer.totals(greedy_search(model, encoded, lengths, decoding), batch.texts)
-        show("Decoding", done, len(plan))
-    return Scores.from_totals(totals)
+@dataclass(frozen=True)
+class Evaluator:
+    checkpoint: Checkpoint
+    device: torch.device
+    precision: Precision
+    decoding: DecodingConfig
+    wer: WerConfig
+    batching: BatchConfig
+    workers: int | None
+
+    @torch.no_grad()
+    def __call__(self, corpus: Corpus, show: ShowProgress, keep_text: bool = False) -> Results:
+        """Without `keep_text`, hypotheses that are scored on a GPU stay there."""
+        checkpoint, device = self.checkpoint, self.device
+        scorer, search = Scorer(checkpoint.tokenizer, self.wer, device), Search(checkpoint, self.decoding, device)
+        model = checkpoint.build_model(self.precision.weights).to(device)
+        no_tokens = np.zeros(len(corpus), dtype=int)
+        plan = plan_batches(corpus.durations, no_tokens, self.batching, checkpoint.model.frame_rate)
+        loader = checkpoint.dataset(corpus).loader([Order(indices) for indices in plan], self.workers, device)
+        counts, references, hypotheses = [], [], []
+        began = time.perf_counter()
+        for done, loaded in enumerate(loader, 1):
+            batch = unwrap(loaded).to(device)
+            with self.precision.context(device):
+                encoded, lengths = model.encode(batch.waveforms, batch.waveform_lengths)
+                require_finite(encoded, batch.ids, self.precision)
+                best = search(model, encoded, lengths)[0]
+            counts.append(scorer.counts(best, batch.texts))
+            references += batch.texts
+            hypotheses += map(checkpoint.tokenizer.decode, best.token_lists()) if keep_text else [""] * len(batch.ids)
+            show("Decoding", done, len(plan))
+        rows = torch.cat(counts).cpu()
+        seconds = time.perf_counter() - began
+        places = np.concatenate(plan).argsort().tolist()
+        utterances = [
+            Result(u.id, u.speaker, u.duration, references[at], hypotheses[at], Scores.from_totals(rows[at]))
+            for u, at in zip(corpus, places, strict=True)
+        ]
+        return Results(utterances, seconds)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from asr_app.data.tokenizer import Tokenizer
-from asr_app.decoding.greedy import Hypotheses
+from asr_app.decoding.hypotheses import Hypotheses
 from asr_app.errors import UserError, require_choice
 from asr_app.metrics.text import ErrorCounts, character_edits, word_edits
 from asr_app.metrics.tokens import TokenScorer
@@ -71,12 +71,12 @@ class Scorer:
     def zeros(self) -> Tensor:
         return torch.zeros(10, dtype=torch.int64, device=self._device)
 
-    def totals(self, hypotheses: Hypotheses, references: Sequence[str]) -> Tensor:
-        """A batch's counts, to be summed over batches and ranks and given to `Scores.from_totals`."""
+    def counts(self, hypotheses: Hypotheses, references: Sequence[str]) -> Tensor:
+        """A row for each utterance. Any sum of rows can be given to `Scores.from_totals`."""
         if self._on_device is not None:
             words, characters = self._on_device.edits(hypotheses.tokens, hypotheses.lengths, references)
         else:
             texts = [self._tokenizer.decode(tokens) for tokens in hypotheses.token_lists()]
             words, characters = word_edits(texts, references), character_edits(texts, references)
         wrong = words[:, :3].any(1, keepdim=True).long()
-        return torch.cat([words, characters, wrong, torch.ones_like(wrong)], dim=1).sum(0).to(self._device)
+        return torch.cat([words, characters, wrong, torch.ones_like(wrong)], dim=1).to(self._device)

@@ -43,6 +43,7 @@ class Checkpoint:
     weights: dict[str, Tensor]
     averaged_weights: dict[str, Tensor] | None = None
     training: dict[str, Any] | None = None  # What resuming needs; inference ignores it.
+    longest_seconds: float | None = None  # Of the training utterances. Long audio is cut into pieces like them.
 
     def build_model(self, dtype: torch.dtype, averaged: bool = True) -> Transducer:
         """The model in evaluation mode, with the averaged weights if they are wanted and there are any."""
@@ -69,6 +70,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, keep_old_as: Path | None
         "weights": checkpoint.weights,
         "averaged_weights": checkpoint.averaged_weights,
         "training": checkpoint.training,
+        "longest_seconds": checkpoint.longest_seconds,
     }
     temporary = path.with_name(f"{path.name}.partial")
     try:
@@ -118,6 +120,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             Tokenizer(contents["tokenizer"].numpy().tobytes()),
             TextNormalizer(**contents["text"]),
             *(contents[key] for key in ("decoding", "test_set", "weights", "averaged_weights", "training")),
+            contents.get("longest_seconds"),
         )
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} has fields that this asr_app does not know ({error}); upgrade asr_app") from None

@@ -1,6 +1,6 @@
 """A model's description. Checkpoints store it, so a new field needs a default that gives the old behaviour."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from asr_app.errors import UserError, require_choice, require_positive, require_range
@@ -14,7 +14,7 @@ class FeatureConfig:
 
     def __post_init__(self) -> None:
         require_positive("model.features", self, "mel_bins")
-        require_choice("model.features.normalization", self.normalization, ("global", "utterance"))
+        require_choice("model.features.normalization", self.normalization, ("auto", "global", "utterance"))
         if self.sample_rate < 8000 or self.mel_bins < 4:
             raise UserError("model.features needs a sample_rate of at least 8000, and at least 4 mel_bins")
 
@@ -29,11 +29,16 @@ class EncoderConfig:
     feedforward: int
     conv_kernel: int
     dropout: float
+    # For a streaming model.
+    chunk_frames: int = 16
+    left_chunks: int = 2
 
     def __post_init__(self) -> None:
         require_choice("model.encoder.subsampling", self.subsampling, (2, 4, 8))
         require_positive("model.encoder", self, "subsampling_channels", "layers", "width", "heads", "feedforward")
         require_range("model.encoder", self, "dropout", below=1)
+        require_positive("model.encoder", self, "chunk_frames")
+        require_range("model.encoder", self, "left_chunks")
         if self.width % (2 * self.heads):
             raise UserError(f"model.encoder.width ({self.width}) must be a multiple of twice its heads ({self.heads})")
         if self.conv_kernel != 0 and (self.conv_kernel < 0 or self.conv_kernel % 2 == 0):
@@ -70,6 +75,14 @@ class ModelConfig:
     encoder: EncoderConfig
     predictor: PredictorConfig
     joiner: JoinerConfig
+    streaming: bool = False
+
+    def __post_init__(self) -> None:
+        if self.features.normalization == "auto":
+            chosen = "global" if self.streaming else "utterance"
+            object.__setattr__(self, "features", replace(self.features, normalization=chosen))
+        if self.streaming and self.features.normalization == "utterance":
+            raise UserError("a stream cannot know its utterance's mean; use model.features.normalization=global")
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "ModelConfig":
@@ -78,6 +91,7 @@ class ModelConfig:
             EncoderConfig(**fields["encoder"]),
             PredictorConfig(**fields["predictor"]),
             JoinerConfig(**fields["joiner"]),
+            **{key: fields[key] for key in fields.keys() - {"features", "encoder", "predictor", "joiner"}},
         )
 
     @property

@@ -24,7 +24,7 @@ class Transducer(nn.Module):
         self.config = config
         self.filterbank = Filterbank(config.features)
         self.normalization = Normalization(config.features)
-        self.encoder = Encoder(config.encoder, config.features.mel_bins)
+        self.encoder = Encoder(config.encoder, config.features.mel_bins, config.streaming)
         self.predictor = build_predictor(config.predictor, vocabulary)
         self.joiner = Joiner(config, vocabulary)
         encoder, predictor = config.encoder.width, config.predictor.width

@@ -106,7 +106,7 @@ class TransducerModule(LightningModule):
         self._loss_and_tokens[0] += validation_costs(self.model, encoded, lengths, batch, self.recipe.loss).sum()
         self._loss_and_tokens[1] += int((batch.target_lengths + 1).sum())
         hypotheses = greedy_search(self.model, encoded, lengths, self.recipe.decoding)
-        self._totals += self._scorer.totals(hypotheses, batch.texts)
+        self._totals += self._scorer.counts(hypotheses, batch.texts).sum(0)
         if len(self._samples) < _SAMPLES:
             shown = hypotheses.tokens[0, : hypotheses.lengths[0]].tolist()
             self._samples.append((batch.texts[0], self._start.checkpoint.tokenizer.decode(shown)))

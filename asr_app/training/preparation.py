@@ -17,6 +17,7 @@ from asr_app.data.measuring import ShowProgress
 from asr_app.data.splits import Splits, load_splits
 from asr_app.data.text import TextNormalizer
 from asr_app.data.tokenizer import Tokenizer, build_tokenizer
+from asr_app.decoding.search import Search
 from asr_app.errors import UserError
 from asr_app.model.checkpoint import Checkpoint, load_checkpoint
 from asr_app.model.transducer import Transducer
@@ -67,7 +68,13 @@ def prepare(recipe: Recipe, folder: RunFolder, show: ShowProgress) -> Start:
         torch.manual_seed(recipe.seed)
         begin = _from_scratch if recipe.init_from is None else _from_another_run
         checkpoint, progress = begin(recipe, splits.train), Progress()
-    checkpoint = replace(checkpoint, decoding=asdict(recipe.decoding), test_set=recipe.data.test_source())
+    checkpoint = replace(
+        checkpoint,
+        decoding=asdict(recipe.decoding),
+        test_set=recipe.data.test_source(),
+        longest_seconds=float(splits.train.durations.max()),
+    )
+    Search(checkpoint, recipe.decoding, torch.device("cpu"))  # What it refuses must not wait for the end of training.
     return Start(checkpoint, progress, identity, splits, checkpoint.dataset(splits.train).token_counts())
 
 

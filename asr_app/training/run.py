@@ -8,7 +8,7 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback
 
 from asr_app.data.measuring import ShowProgress
-from asr_app.inference.evaluation import evaluate
+from asr_app.inference.evaluation import Evaluator
 from asr_app.inference.scoring import Scores
 from asr_app.model.checkpoint import load_checkpoint
 from asr_app.model.precision import choose_device, choose_precision
@@ -61,14 +61,6 @@ def train(recipe: Recipe, show: ShowProgress, callbacks: tuple[Callback, ...] = 
         log.info("The best validation WER is %.2f%%.", 100 * start.progress.best_wer)
     if start.splits.test is None:
         return None
-    return evaluate(
-        load_checkpoint(folder.path),
-        start.splits.test,
-        device=trainer.strategy.root_device,
-        precision=precision,
-        decoding=recipe.decoding,
-        wer=recipe.wer,
-        batching=recipe.batch,
-        workers=recipe.data.workers,
-        show=show,
-    )
+    best, device = load_checkpoint(folder.path), trainer.strategy.root_device
+    evaluator = Evaluator(best, device, precision, recipe.decoding, recipe.wer, recipe.batch, recipe.data.workers)
+    return evaluator(start.splits.test, show).scores

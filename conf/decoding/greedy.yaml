@@ -1,2 +1,1 @@
 kind: greedy
-max_symbols_per_frame: 5

@@ -14,6 +14,7 @@ encoder:
   feedforward: 2048
   conv_kernel: 31
   dropout: 0.1
+  left_chunks: 8
 predictor:
   kind: stateless
   context: 2

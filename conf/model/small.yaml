@@ -1,8 +1,9 @@
 # For up to about ten hours of speech, and for a CPU.
+streaming: false
 features:
   sample_rate: 16000
   mel_bins: 80
-  normalization: utterance
+  normalization: auto
 encoder:
   subsampling: 4
   subsampling_channels: 32
@@ -12,6 +13,8 @@ encoder:
   feedforward: 384
   conv_kernel: 15
   dropout: 0.1
+  chunk_frames: 16
+  left_chunks: 2
 predictor:
   kind: stateless
   width: 128

@@ -3,8 +3,6 @@ defaults:
   - small
   - _self_
 
-features:
-  normalization: utterance
 encoder:
   subsampling_channels: 16
   layers: 2

@@ -1,7 +1,6 @@
 """Chooses the reader for a path, by what the path holds."""
 
 import logging
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from asr_app.data.config import DataConfig
 from asr_app.data.corpus import Corpus, Utterance
+from asr_app.data.folders import walk
 from asr_app.data.problems import Problem
 from asr_app.data.readers.json_lines import is_comment, read_json_lines
 from asr_app.data.readers.kaldi import read_kaldi
@@ -116,7 +116,7 @@ def _read_folder(folder: Path, split: str, reading: Reading) -> Rows:
 
 
 def _read_tree(root: Path, manifests: list[Path], split: str, reading: Reading) -> Rows:
-    tree = list(_walk(root))
+    tree = list(walk(root))
     if any(name.endswith(TRANSCRIPTS) for _, names in tree for name in names):
         for folder, names in tree:
             yield from read_librispeech(folder, names, reading)
@@ -130,21 +130,6 @@ def _read_tree(root: Path, manifests: list[Path], split: str, reading: Reading) 
             f"{root} holds no corpus: no recording with a .txt of the same name beside it, no manifest, and no Kaldi, "
             "LibriSpeech or Sphinx layout"
         )
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files, in a fixed order, without hidden ones. Links are followed once."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for folder, folders, names in os.walk(root, onerror=fail, followlinks=True):
-        real = os.path.realpath(folder)
-        folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
-        if real not in seen:
-            yield Path(folder), sorted(name for name in names if not name.startswith("."))
-        seen.add(real)
 
 
 def _split_of(path: Path) -> str | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from asr_app.data.audio import AudioFile
 from asr_app.data.config import DataConfig
 from asr_app.data.corpus import Utterance
+from asr_app.data.folders import AUDIO_SUFFIXES
 from asr_app.data.limits import MAX_TRANSCRIPT_CHARACTERS
 from asr_app.data.problems import Kind, Problem, RowError
 from asr_app.data.readers.lines import TextFiles
@@ -17,10 +18,6 @@ from asr_app.data.readers.lines import TextFiles
 Rows = Iterator[Utterance | Problem]
 
 # The last ones cannot be decoded. They are listed so that they are reported, and not passed over.
-AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".sph", ".mp3", ".ogg", ".opus", ".oga", ".aif", ".aiff", ".au", ".caf", ".w64"),
-    *(".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr", ".raw"),
-)
 _PLACEHOLDER = re.compile(r"(\$\{?|\{)data_(root|folder)\}?/*")  # SpeechBrain's.
 _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?([^:]+?)\s*(?:s|sec|seconds)?")
 _GROUPED = re.compile(r"\d{1,3}([,.' ])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")

@@ -1,0 +1,78 @@
+"""The settings of the `transcribe` command, and what they ask for."""
+
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from asr_app.cli.decoding import DecodingChanges
+from asr_app.data.config import as_list
+from asr_app.data.folders import audio_files
+from asr_app.data.measuring import ShowProgress
+from asr_app.errors import UserError, require_choice
+from asr_app.inference.formats import FORMATS
+from asr_app.inference.recognizer import Recognizer
+from asr_app.model.precision import PrecisionConfig
+
+
+@dataclass(frozen=True)
+class TranscriptionSettings:
+    checkpoint: str
+    audio: str | list[str]
+    format: str
+    out: str | None
+    device: str
+    decoding: DecodingChanges
+    precision: PrecisionConfig | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("format", self.format, FORMATS)
+        if not (self.audio and all(as_list(self.audio))):
+            raise UserError("audio is empty; give a file, a folder, or a list of them")
+
+
+def run_transcription(settings: TranscriptionSettings, show: ShowProgress) -> None:
+    """Prints or saves each transcript as it is ready. A bad file is reported, and fails the command at its end."""
+    files, names = _inputs(settings.audio)
+    labelled = len(files) > 1 or files[0] != Path(as_list(settings.audio)[0]).expanduser()
+    if settings.out is None and settings.format in ("srt", "vtt") and len(files) > 1:
+        raise UserError(f"format={settings.format} needs a file for each of the {len(files)} recordings; give out=DIR")
+    targets = None if settings.out is None else _targets(names, Path(settings.out).expanduser(), settings.format)
+    precision = settings.precision and settings.precision.name
+    recognizer = Recognizer.load(settings.checkpoint, settings.device, precision, settings.decoding.given())
+    failed = 0
+    for place, result in enumerate(recognizer._transcribe_each(files)):
+        if isinstance(result, UserError):
+            failed += 1
+            print(f"Error: {result}", file=sys.stderr)
+        elif targets is None:
+            label = f"{files[place]}\t" if labelled and settings.format == "text" else ""
+            print(label + FORMATS[settings.format](files[place], result), end="", flush=True)
+        else:
+            targets[place].parent.mkdir(parents=True, exist_ok=True)
+            text = FORMATS[settings.format](files[place], result)
+            targets[place].write_text(text, encoding="utf-8", errors="surrogateescape")
+        if targets is not None or not sys.stdout.isatty():  # On a terminal, the text itself shows progress.
+            show("Transcribing", place + 1, len(files))
+    if failed:
+        raise UserError(f"{failed} of {len(files)} files could not be transcribed")
+
+
+def _inputs(audio: str | list[str]) -> tuple[list[Path], list[Path]]:
+    """The files, and each one's name below the folder that it was found in."""
+    found: list[tuple[Path, Path]] = []
+    for path in (Path(text).expanduser() for text in as_list(audio)):
+        found += [(f, f.relative_to(path)) for f in audio_files(path)] if path.is_dir() else [(path, Path(path.name))]
+    return [file for file, _ in found], [name for _, name in found]
+
+
+def _targets(names: list[Path], folder: Path, format: str) -> list[Path]:
+    """A .txt beside a recording is often its reference, so no file is written over."""
+    targets = [folder / name.with_suffix(".txt" if format == "text" else f".{format}") for name in names]
+    for target, count in Counter(targets).items():
+        if count > 1:
+            raise UserError(f"{count} recordings would be written to {target}; transcribe them to separate folders")
+        if target.exists():
+            raise UserError(f"{target} exists, and would be overwritten; remove it, or choose another out")
+    folder.mkdir(parents=True, exist_ok=True)
+    return targets

@@ -1,0 +1,34 @@
+"""Lists a tree of files."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from asr_app.errors import UserError
+
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".sph", ".mp3", ".ogg", ".opus", ".oga", ".aif", ".aiff", ".au", ".caf", ".w64"),
+    *(".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr", ".raw"),
+)
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its files, in a fixed order, without hidden ones. Links are followed once."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for folder, folders, names in os.walk(root, onerror=fail, followlinks=True):
+        real = os.path.realpath(folder)
+        folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
+        if real not in seen:
+            yield Path(folder), sorted(name for name in names if not name.startswith("."))
+        seen.add(real)
+
+
+def audio_files(root: Path) -> list[Path]:
+    files = [folder / name for folder, names in walk(root) for name in names if name.lower().endswith(AUDIO_SUFFIXES)]
+    if not files:
+        raise UserError(f"{root} holds no audio files")
+    return sorted(files)

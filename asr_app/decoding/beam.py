@@ -1,0 +1,141 @@
+"""Batched beam search, synchronous in alignment length (Saon et al. 2020).
+
+In each step every hypothesis takes a blank or a label, so all lie on one diagonal of the lattice. Two with the same
+tokens are then in the same cell, and adding their probabilities is exact. K is the beam's size.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from asr_app.data.tokenizer import BLANK
+from asr_app.decoding.config import DecodingConfig
+from asr_app.decoding.hotwords import Hotwords
+from asr_app.decoding.hypotheses import Hypotheses, confidences, log_probabilities
+from asr_app.model.transducer import Transducer
+
+
+class _Beam(NamedTuple):
+    """Each field is (B, K, ...)."""
+
+    frame: Tensor
+    last: Tensor  # The last token.
+    identity: Tensor  # A 64-bit hash of the tokens.
+    prefix: Tensor  # The identity of all tokens but the last.
+    node: Tensor  # The last token's place in the `_Tree`.
+    match: Tensor  # The state of the hotword automaton.
+    state: Tensor  # The predictor's.
+    predictor_out: Tensor
+
+
+class _Tree:
+    """Every token that any hypothesis wrote, with a link to the one before. Node 0 is the root."""
+
+    def __init__(self, zeros: Tensor) -> None:
+        self._size = zeros.shape[1]
+        self._steps = [(zeros, zeros + BLANK, zeros, zeros.float())]
+
+    def add(self, parent: Tensor, token: Tensor, frame: Tensor, confidence: Tensor) -> Tensor:
+        self._steps.append((parent, token, frame, confidence.float()))
+        return torch.arange(self._size, device=parent.device) + self._size * (len(self._steps) - 1)
+
+    def read(self, nodes: Tensor, scores: Tensor) -> list[Hypotheses]:
+        parents, *fields = (torch.cat(field, dim=1) for field in zip(*self._steps, strict=True))
+        backwards = [nodes]
+        while backwards[-1].any():
+            backwards.append(parents.gather(1, backwards[-1]))
+        path = torch.stack(backwards, dim=2)
+        # Reverses each path within its own length. Index -1 holds the root, which pads.
+        places = (path != 0).sum(2, keepdim=True) - 1 - torch.arange(path.shape[2] - 1, device=path.device)
+        path = path.gather(2, places.clamp(min=-1) % path.shape[2])
+        tokens, frames, sureness = (field.gather(1, path.flatten(1)).view(path.shape) for field in fields)
+        return [Hypotheses(tokens[:, k], frames[:, k], sureness[:, k], scores[:, k]) for k in range(self._size)]
+
+
+@torch.no_grad()
+def beam_search(
+    model: Transducer, encoded: Tensor, lengths: Tensor, config: DecodingConfig, hotwords: Hotwords | None = None
+) -> list[Hypotheses]:
+    """Decodes `encoded` (B, T, encoder width) to K different hypotheses, the best first.
+
+    A score sums over the alignments that stayed in the beam, and includes the hotwords' bonus.
+    """
+    batch, size, device = len(encoded), config.beam_size, encoded.device
+    encoder_out, ends = model.joiner.encoder_projection(encoded), lengths.to(device)[:, None]
+    items, zeros = torch.arange(batch, device=device)[:, None], ends.new_zeros((batch, size), dtype=torch.int64)
+    state = model.predictor.empty_state(batch * size).unflatten(0, (batch, size))
+    beam, tree = (
+        _Beam(zeros, zeros, zeros, zeros - 1, zeros, zeros, *_predict(model, zeros + BLANK, state)),
+        _Tree(zeros),
+    )
+    # Log-probabilities, apart by the number of labels written in the current frame, so that the limit is exact.
+    mass = torch.full((batch, size, config.max_symbols_per_frame + 1), -math.inf, dtype=torch.float64, device=device)
+    best_scores, best_nodes = mass[..., 0].clone(), zeros
+    mass[:, 0, 0] = 0
+    while (mass > -math.inf).any():
+        logits = model.joiner(encoder_out[items, beam.frame.minimum(ends - 1)], beam.predictor_out)
+        log_probs = log_probabilities(logits, config.blank_penalty)
+        gains = log_probs.double() if hotwords is None else log_probs + hotwords.gains[beam.match]
+        mass, source, label = _choose(beam, mass, gains)
+        beam = _Beam(*(field[items, source] for field in beam))
+        node = tree.add(beam.node, label, beam.frame, confidences(log_probs[items, source], label))
+        beam = _extend(model, beam, label, node, hotwords)
+
+        finished = beam.frame >= ends
+        scores = mass.logsumexp(2).masked_fill(~finished, -math.inf)
+        if hotwords is not None:
+            scores += hotwords.final_gains[beam.match]
+        best_scores, kept = torch.cat([best_scores, scores], dim=1).topk(size)
+        best_nodes = torch.cat([best_nodes, beam.node], dim=1).gather(1, kept)
+        mass.masked_fill_(finished[..., None], -math.inf)
+    return tree.read(best_nodes.masked_fill(best_scores == -math.inf, 0), best_scores)
+
+
+def _choose(beam: _Beam, mass: Tensor, gains: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The K best moves, given each move's (B, K, V) gain: their mass, the hypothesis that each extends, its label."""
+    items, vocabulary = torch.arange(len(mass), device=mass.device)[:, None], gains.shape[2]
+    total, writing = mass.logsumexp(2), mass[..., :-1]
+    moves = writing.logsumexp(2, keepdim=True) + gains
+    # A blank after some tokens meets the move that writes the last of them, if the beam holds that prefix.
+    alive = total > -math.inf
+    meets, prefix = ((beam.prefix[:, :, None] == beam.identity[:, None]) & alive[:, :, None] & alive[:, None]).max(2)
+    by_blank = total + gains[..., BLANK]
+    by_label = (writing[items, prefix] + gains[items, prefix, beam.last, None]).masked_fill(
+        ~meets[..., None], -math.inf
+    )
+    arriving = by_label.logsumexp(2)
+    moves[items, prefix, beam.last.masked_fill(~meets, BLANK)] = -math.inf
+    moves[..., BLANK] = torch.logaddexp(by_blank, arriving)
+
+    scores, chosen = moves.flatten(1).topk(mass.shape[1])
+    source, label = chosen // vocabulary, chosen % vocabulary
+    is_blank = label == BLANK
+    merged = torch.cat([by_blank[..., None], by_label], dim=2)[items, source]
+    written = F.pad(writing[items, source] + gains[items, source, label, None], (1, 0), value=-math.inf)
+    # A NaN, from a model that has overflowed, ends its hypothesis too.
+    mass = torch.where(is_blank[..., None], merged, written).masked_fill(~(scores > -math.inf)[..., None], -math.inf)
+    # Of two moves that met, the likelier one gives the token its frame.
+    late = is_blank & (arriving > by_blank).gather(1, source)
+    return mass, prefix.gather(1, source).where(late, source), beam.last.gather(1, source).where(late, label)
+
+
+def _extend(model: Transducer, beam: _Beam, label: Tensor, node: Tensor, hotwords: Hotwords | None) -> _Beam:
+    mixed = (beam.identity + label) * 0x2545F4914F6CDD1D
+    match = beam.match if hotwords is None else hotwords.successors[beam.match, label]
+    state, predictor_out = _predict(model, label, beam.state)
+    written = _Beam(beam.frame, label, mixed ^ (mixed >> 29), beam.identity, node, match, state, predictor_out)
+    waited, is_blank = beam._replace(frame=beam.frame + 1), label == BLANK
+    return _Beam(
+        *(
+            torch.where(is_blank.view(*label.shape, *[1] * (old.dim() - 2)), old, new)
+            for old, new in zip(waited, written, strict=True)
+        )
+    )
+
+
+def _predict(model: Transducer, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    output, state = model.predictor.step(tokens.flatten(), state.flatten(0, 1))
+    return state.unflatten(0, tokens.shape), model.joiner.predictor_projection(output).unflatten(0, tokens.shape)

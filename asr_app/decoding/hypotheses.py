@@ -1,0 +1,38 @@
+"""What a search returns, and the step of scoring that all searches share."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from asr_app.data.tokenizer import BLANK
+
+
+@dataclass(frozen=True)
+class Hypotheses:
+    """One for each item of a batch, on the model's device."""
+
+    tokens: Tensor  # (B, L), padded with the blank
+    frames: Tensor  # (B, L): the encoder frame at which each token was written
+    confidences: Tensor  # (B, L): each token's probability there, given that a token is written
+    scores: Tensor  # (B,) fp64 log-probabilities; -inf where an item has fewer hypotheses than others
+
+    @property
+    def lengths(self) -> Tensor:
+        return (self.tokens != BLANK).sum(1)
+
+    def token_lists(self) -> list[list[int]]:
+        return [tokens[:length] for tokens, length in zip(self.tokens.tolist(), self.lengths.tolist(), strict=True)]
+
+
+def log_probabilities(logits: Tensor, blank_penalty: float) -> Tensor:
+    """In fp32 or better. Every path has one blank a frame, so a penalty after the softmax would change nothing."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32), copy=bool(blank_penalty))
+    if blank_penalty:
+        logits[..., BLANK] -= blank_penalty
+    return logits.log_softmax(-1)
+
+
+def confidences(log_probs: Tensor, labels: Tensor) -> Tensor:
+    """Leaves out the blank, id 0, whose share is doubt about when the token comes and not about which it is."""
+    return (log_probs.gather(-1, labels[..., None])[..., 0] - log_probs[..., 1:].logsumexp(-1)).exp()

@@ -1,0 +1,45 @@
+"""The search that the `decoding` settings ask for."""
+
+import torch
+from torch import Tensor
+
+from asr_app.decoding.beam import beam_search
+from asr_app.decoding.config import DecodingConfig
+from asr_app.decoding.ctc import rescore
+from asr_app.decoding.greedy import greedy_search
+from asr_app.decoding.hotwords import Hotwords
+from asr_app.decoding.hypotheses import Hypotheses
+from asr_app.errors import UserError
+from asr_app.model.checkpoint import Checkpoint
+from asr_app.model.transducer import Transducer
+
+_CTC_WEIGHT = 0.5  # Where none is given, and the model has the head.
+
+
+class Search:
+    def __init__(self, checkpoint: Checkpoint, config: DecodingConfig, device: torch.device) -> None:
+        config.check(checkpoint.heads)
+        self._config = config
+        self.is_greedy = config.is_greedy(checkpoint.model.streaming)
+        default = _CTC_WEIGHT if "ctc" in checkpoint.heads else 0.0
+        self._ctc_weight = default if config.ctc_weight is None else config.ctc_weight
+        phrases = [_spellable(phrase, checkpoint) for phrase in config.hotwords]
+        pieces = checkpoint.tokenizer.piece_bytes() if phrases else []
+        self._hotwords = Hotwords(phrases, pieces, config.hotword_bonus, device) if phrases else None
+
+    @torch.no_grad()
+    def __call__(self, model: Transducer, encoded: Tensor, lengths: Tensor) -> list[Hypotheses]:
+        """The batch's best hypotheses, then its second best, and so on."""
+        if self.is_greedy:
+            return [greedy_search(model, encoded, lengths, self._config)]
+        ranked = beam_search(model, encoded, lengths, self._config, self._hotwords)
+        return rescore(ranked, model.heads["ctc"](encoded), lengths, self._ctc_weight) if self._ctc_weight else ranked
+
+
+def _spellable(hotword: str, checkpoint: Checkpoint) -> str:
+    phrase = checkpoint.normalizer(hotword)
+    if not phrase:
+        raise UserError(f"the hotword {hotword!r} is empty once it is normalised")
+    if checkpoint.tokenizer.lacks_pieces_for(phrase):
+        raise UserError(f"the hotword {hotword!r} cannot be spelt by this model's tokenizer; leave it out")
+    return phrase
