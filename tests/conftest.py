@@ -1,5 +1,7 @@
 """Fixtures that run one test on every set of kernels. Only torch and pytest are needed here."""
 
+import importlib
+
 import pytest
 import torch
 
@@ -63,3 +65,15 @@ def unreadable_device(request, monkeypatch):
 @pytest.fixture(params=["cpu", *ON_GPU])
 def real_device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def tone_run(tmp_path_factory):
+    """The folder of a run that has learnt `tests.tones`."""
+    return importlib.import_module("tests.tones").train_on_tones(tmp_path_factory.mktemp("tones"))
+
+
+@pytest.fixture(scope="session")
+def streaming_tone_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tones")
+    return importlib.import_module("tests.tones").train_on_tones(folder, "model.streaming=true")

@@ -1,6 +1,7 @@
 """Small configs, models, batches and corpora."""
 
 import json
+from dataclasses import asdict
 
 import soundfile
 import torch
@@ -10,6 +11,8 @@ from asr_app.cli.settings import parse
 from asr_app.data.audio import load_audio
 from asr_app.data.batch import Batch
 from asr_app.data.demo import demo_corpus
+from asr_app.data.tokenizer import build_tokenizer
+from asr_app.model.checkpoint import Checkpoint
 from asr_app.model.transducer import Transducer
 from asr_app.training.recipe import Recipe
 
@@ -48,3 +51,11 @@ def write_manifest(path, indices, edit=str):
         rows.append(json.dumps({"audio_filepath": f"{index}.wav", "text": edit(corpus[index].text)}) + "\n")
     path.write_text("".join(rows))
     return path
+
+
+def micro_checkpoint(*overrides, texts=("ab ba", "abc cab")):
+    """An untrained model, which writes something for noise."""
+    settings = recipe(*MICRO, *overrides)
+    tokenizer, heads = build_tokenizer(settings.tokenizer, texts), settings.loss.heads()
+    weights = dict(Transducer(settings.model, len(tokenizer), heads).state_dict())
+    return Checkpoint(settings.model, heads, tokenizer, settings.text, asdict(settings.decoding), {}, weights)

@@ -62,7 +62,8 @@ def _inputs(audio: str | list[str]) -> tuple[list[Path], list[Path]]:
     """The files, and each one's name below the folder that it was found in."""
     found: list[tuple[Path, Path]] = []
     for path in (Path(text).expanduser() for text in as_list(audio)):
-        found += [(f, f.relative_to(path)) for f in audio_files(path)] if path.is_dir() else [(path, Path(path.name))]
+        files = audio_files(path) if path.is_dir() else []
+        found += [(file, file.relative_to(path)) for file in files] or [(path, Path(path.name or "folder"))]
     return [file for file, _ in found], [name for _, name in found]
 
 

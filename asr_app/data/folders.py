@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from asr_app.errors import UserError
-
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".sph", ".mp3", ".ogg", ".opus", ".oga", ".aif", ".aiff", ".au", ".caf", ".w64"),
     *(".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr", ".raw"),
@@ -29,6 +27,4 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
 
 def audio_files(root: Path) -> list[Path]:
     files = [folder / name for folder, names in walk(root) for name in names if name.lower().endswith(AUDIO_SUFFIXES)]
-    if not files:
-        raise UserError(f"{root} holds no audio files")
     return sorted(files)

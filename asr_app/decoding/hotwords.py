@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -17,12 +17,12 @@ _SPACE = ord(" ")
 class Hotwords:
     """An Aho-Corasick automaton over the bytes of the text, as tables indexed by state and token.
 
-    A hypothesis is paid `bonus` for each character as it spells a phrase, which keeps it in the beam. It pays that back
+    A hypothesis is paid a phrase's bonus by instalments as it spells it, which keeps it in the beam. It pays that back
     unless it completes the phrase as whole words. A search starts in state 0.
     """
 
-    def __init__(self, phrases: Sequence[str], pieces: Sequence[bytes], bonus: float, device: torch.device) -> None:
-        moves, earned, advanced = _automaton(phrases)
+    def __init__(self, bonuses: Mapping[str, float], pieces: Sequence[bytes], device: torch.device) -> None:
+        moves, earned, advanced = _automaton(bonuses)
         start = moves[0, _SPACE]  # The text is read as if it had a space at each end.
         states = np.roll(np.arange(len(moves)), -start)
         successors = np.empty((len(moves), len(pieces)), dtype=np.int64)
@@ -35,15 +35,15 @@ class Hotwords:
             successors[:, token] = (reached - start) % len(moves)
             gains[:, token] = total + advanced[reached] - advanced[states]
         self.successors = torch.from_numpy(successors).to(device)
-        self.gains = torch.from_numpy(bonus * gains).to(device)
-        self.final_gains = torch.from_numpy(bonus * (earned[moves[states, _SPACE]] - advanced[states])).to(device)
+        self.gains = torch.from_numpy(gains).to(device)
+        self.final_gains = torch.from_numpy(earned[moves[states, _SPACE]] - advanced[states]).to(device)
 
 
-def _automaton(phrases: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each state: its successor by each byte, the characters of phrases that end there, and of one under way."""
+def _automaton(bonuses: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each state: its successor by each byte, the bonus of phrases that end there, and of one under way."""
     children: list[dict[int, int]] = [{}]
-    depths, earned = [0], [0]
-    for phrase in phrases:
+    shares, earned = [0.0], [0.0]
+    for phrase, bonus in bonuses.items():
         before, after = ("" if _UNSPACED.match(phrase[end]) else " " for end in (0, -1))
         state, depth = 0, -len(before)
         for byte in (before + phrase + after).encode():
@@ -51,10 +51,11 @@ def _automaton(phrases: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarr
             if byte not in children[state]:
                 children[state][byte] = len(children)
                 children.append({})
-                depths.append(depth)
-                earned.append(0)
+                shares.append(0.0)
+                earned.append(0.0)
             state = children[state][byte]
-        earned[state] = len(phrase)
+            shares[state] = max(shares[state], bonus * min(depth / len(phrase), 1))
+        earned[state] = bonus
 
     moves, advanced = np.zeros((len(children), 256), dtype=np.int32), np.zeros(len(children))
     queue = deque([(0, 0)])  # A state, and the state of its longest proper suffix.
@@ -62,7 +63,7 @@ def _automaton(phrases: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarr
         state, suffix = queue.popleft()
         moves[state] = moves[suffix]
         earned[state] += earned[suffix]
-        advanced[state] = depths[state] if children[state] else advanced[suffix]
+        advanced[state] = shares[state] if children[state] else advanced[suffix]
         for byte, child in children[state].items():
             queue.append((child, int(moves[state, byte])))
             moves[state, byte] = child

@@ -24,8 +24,9 @@ class Search:
         default = _CTC_WEIGHT if "ctc" in checkpoint.heads else 0.0
         self._ctc_weight = default if config.ctc_weight is None else config.ctc_weight
         phrases = [_spellable(phrase, checkpoint) for phrase in config.hotwords]
-        pieces = checkpoint.tokenizer.piece_bytes() if phrases else []
-        self._hotwords = Hotwords(phrases, pieces, config.hotword_bonus, device) if phrases else None
+        # By tokens, since each costs a step. By letters, a long word of one piece would pay to be written for ever.
+        bonuses = {phrase: config.hotword_bonus * len(checkpoint.tokenizer.encode(phrase)) for phrase in phrases}
+        self._hotwords = Hotwords(bonuses, checkpoint.tokenizer.piece_bytes(), device) if phrases else None
 
     @torch.no_grad()
     def __call__(self, model: Transducer, encoded: Tensor, lengths: Tensor) -> list[Hypotheses]:

@@ -187,5 +187,6 @@ class Recognizer:
 
 
 def _expanded(source: Source) -> Iterable[Source]:
-    is_folder = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir()
-    return audio_files(Path(source).expanduser()) if is_folder else [source]  # type: ignore[arg-type]
+    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).is_dir():
+        return audio_files(path) or [path]
+    return [source]

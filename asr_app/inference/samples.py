@@ -68,6 +68,8 @@ def _array_blocks(samples: Tensor, resampler: Resampler) -> Iterator[Tensor]:
 
 
 def _file_blocks(path: Path, model_rate: int) -> Iterator[Tensor]:
+    if path.is_dir():  # Any other folder has been replaced by its files.
+        raise UserError(f"{path} holds no audio files")
     with open_audio(path) as file:
         resampler, frames = Resampler(file.samplerate, model_rate), 0
         for block in file.decode():

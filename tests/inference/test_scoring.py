@@ -6,7 +6,7 @@ import sentencepiece
 import torch
 
 from asr_app.data.tokenizer import Tokenizer
-from asr_app.decoding.greedy import Hypotheses
+from asr_app.decoding.hypotheses import Hypotheses
 from asr_app.errors import UserError
 from asr_app.inference.scoring import Scorer, Scores, WerConfig
 from asr_app.metrics.text import character_edits, word_edits
@@ -52,8 +52,8 @@ def test_scoring_ids_equals_scoring_the_text_that_sentencepiece_decodes(real_dev
 def test_scores_print_as_kaldis_lines(real_device, choice):
     tokenizer = tokenizer_with(model_type="char")
     tokens = torch.tensor([tokenizer.encode("the cat"), tokenizer.encode("a hat a")], device=real_device)
-    hypotheses = Hypotheses(tokens, tokens, torch.tensor([8, 8], device=real_device))
-    totals = Scorer(tokenizer, WerConfig(choice), real_device).totals(hypotheses, ["the cat", "a zat"])
+    hypotheses = Hypotheses(tokens, tokens, tokens.float(), torch.zeros(2))
+    totals = Scorer(tokenizer, WerConfig(choice), real_device).counts(hypotheses, ["the cat", "a zat"]).sum(0)
     assert str(Scores.from_totals(totals)).splitlines() == [
         "%WER 50.00 [ 2 / 4, 1 ins, 0 del, 1 sub ]",
         "%CER 25.00 [ 3 / 12, 2 ins, 0 del, 1 sub ]",

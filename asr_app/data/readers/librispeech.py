@@ -5,7 +5,8 @@ from pathlib import Path
 
 from asr_app.data.audio import AudioFile
 from asr_app.data.problems import Kind, Problem, RowError
-from asr_app.data.readers.rows import AUDIO_SUFFIXES, Reading, Rows, find_audio, make_utterance, split_key
+from asr_app.data.folders import AUDIO_SUFFIXES
+from asr_app.data.readers.rows import Reading, Rows, find_audio, make_utterance, split_key
 
 TRANSCRIPTS = ".trans.txt"
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from asr_app.data.audio import AudioFile
 from asr_app.data.limits import MAX_TRANSCRIPT_CHARACTERS
 from asr_app.data.problems import Kind, Problem, RowError
-from asr_app.data.readers.rows import AUDIO_SUFFIXES, Reading, Rows, make_utterance
+from asr_app.data.folders import AUDIO_SUFFIXES
+from asr_app.data.readers.rows import Reading, Rows, make_utterance
 from asr_app.errors import UserError
 
 _DOCUMENT = re.compile(r"readme|licen[cs]e|copying|notes|changelog", re.IGNORECASE)
