@@ -30,7 +30,13 @@ batch:
   max_cells: 1000000
 
 augmentation:
+  join_probability: 0.0
   speeds: [0.9, 1.0, 1.1]
+  stretch: 0.0
+  warp_bins: 0.0
+  equalization: 0.0
+  mix_probability: 0.0
+  mix_share: 0.4
   frequency_masks: 2
   frequency_width: 15
   time_masks_per_second: 1.0

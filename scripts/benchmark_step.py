@@ -17,7 +17,7 @@ from asr_app.data.batch import Batch
 from asr_app.model.transducer import Transducer
 from asr_app.training.memory import reuse_cpu_memory
 from asr_app.training.objective import training_costs
-from asr_app.training.optimizer import MasterAdamW
+from asr_app.training.optimizer import MasterOptimizer
 from asr_app.training.recipe import Recipe
 
 VOCABULARY = 500
@@ -56,7 +56,7 @@ def main() -> None:
     reuse_cpu_memory()  # As training does; the peer has it too.
     recipe, (frames, tokens) = recipe_for("pruned"), librispeech_batch(benchmark.device)
     model = Transducer(recipe.model, VOCABULARY, recipe.loss.heads()).to(benchmark.device)
-    optimizer = MasterAdamW(model, {}, recipe.optimizer)
+    optimizer = MasterOptimizer(model, {}, recipe.optimizer)
     samples = frames.long() * round(recipe.model.features.sample_rate / recipe.model.frame_rate)
     waveforms = torch.nn.utils.rnn.pad_sequence([0.1 * torch.randn(int(n)) for n in samples], batch_first=True)
     targets = torch.randint(1, VOCABULARY, (len(tokens), int(tokens.max())))

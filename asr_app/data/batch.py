@@ -48,6 +48,14 @@ class Batch:
     def pin_memory(self) -> "Batch":
         return replace(self, waveforms=self.waveforms.pin_memory(), targets=self.targets.pin_memory())
 
+    def joined_in_pairs(self) -> "Batch":
+        """Half as many rows, each two utterances one after the other. `ids` and `texts` still list the utterances."""
+        waveforms, waveform_lengths = _join_pairs(self.waveforms, self.waveform_lengths)
+        targets, lengths = _join_pairs(self.targets, self.target_lengths)
+        return replace(
+            self, waveforms=waveforms, waveform_lengths=waveform_lengths, targets=targets, target_lengths=lengths
+        )
+
 
 class BatchDataset(Dataset[Batch | UserError]):
     def __init__(self, corpus: Corpus, normalizer: TextNormalizer, tokenizer: Tokenizer, sample_rate: int) -> None:
@@ -94,6 +102,11 @@ def unwrap(loaded: Batch | UserError) -> Batch:
 
 def _pad(sequences: list[Tensor]) -> tuple[Tensor, Tensor]:
     return pad_sequence(sequences, batch_first=True), torch.tensor([len(sequence) for sequence in sequences])
+
+
+def _join_pairs(padded: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    rows = [row[:length] for row, length in zip(padded, lengths.tolist(), strict=True)]
+    return _pad([torch.cat(rows[first : first + 2]) for first in range(0, len(rows), 2)])
 
 
 def _obey_parent(_worker: int) -> None:

@@ -48,7 +48,7 @@ PRECISIONS = {
 def choose_precision(name: str, device: torch.device) -> Precision:
     """Looks up a setting, or picks one for "auto", and says which."""
     require_choice("precision", name, ("auto", *PRECISIONS))
-    fast_bfloat16 = _has_bfloat16_instructions(device)
+    fast_bfloat16 = has_bfloat16_instructions(device)
     if name == "auto":
         name = "bf16-mixed" if fast_bfloat16 else "16-mixed" if device.type == "cuda" else "32-true"
         reason = "has" if fast_bfloat16 else "lacks"
@@ -73,7 +73,7 @@ def choose_device(key: str, name: str) -> torch.device:
     return device
 
 
-def _has_bfloat16_instructions(device: torch.device) -> bool:
+def has_bfloat16_instructions(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -41,6 +41,7 @@ class Transducer(nn.Module):
             features, lengths = self.filterbank(waveforms, lengths)
             features = self.normalization(features, lengths)
             if augmentation is not None:
+                features, lengths = augmentation.distort(features, lengths)
                 features = augmentation.mask_spectrum(features, lengths)
         if self.training:
             features = nn.functional.pad(features, (0, 0, 0, -features.shape[1] % _FRAME_MULTIPLE))

@@ -7,7 +7,6 @@ import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -37,14 +36,13 @@ class LargestBatchFirst(Callback):
         self._module = module
 
     def on_fit_start(self, trainer: Trainer, _: Any) -> None:
-        module, augmentation = self._module, self._module.recipe.augmentation
-        slowest = replace(augmentation, speeds=[min(augmentation.speeds)])
+        module, augmentation = self._module, self._module.recipe.augmentation.at_its_largest()
         parameters = list(module.parameters())
         unborn_moments = 0 if trainer.optimizers[0].state else 2 * sum(parameter.numel() for parameter in parameters)
         _reserved = torch.empty(unborn_moments, dtype=torch.float32, device=module.device)
         for batch in module.data.largest_batches():
             with trainer.precision_plugin.train_step_context():
-                loss = module.costs(batch, slowest).sum()
+                loss = module.costs(augmentation.join(batch), augmentation).sum()
             torch.autograd.grad(loss, parameters)
 
 

@@ -16,7 +16,7 @@ from asr_app.model.checkpoint import Checkpoint
 from asr_app.training.data_module import DataModule
 from asr_app.training.guard import StepGuard, Verdict
 from asr_app.training.objective import training_costs, validation_costs
-from asr_app.training.optimizer import MasterAdamW, WeightAverage
+from asr_app.training.optimizer import MasterOptimizer, WeightAverage
 from asr_app.training.preparation import Start
 from asr_app.training.ranks import sum_over_ranks
 from asr_app.training.recipe import Recipe
@@ -53,6 +53,7 @@ class TransducerModule(LightningModule):
         torch.default_generator.manual_seed(batch.seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(batch.seed)
+        batch = self.recipe.augmentation.join(batch)
         return self.guard.weigh(self.costs(batch, self.recipe.augmentation), batch)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -79,7 +80,7 @@ class TransducerModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         stored = self._start.checkpoint
-        self._optimizer = MasterAdamW(self.model, stored.weights, self.recipe.optimizer)
+        self._optimizer = MasterOptimizer(self.model, stored.weights, self.recipe.optimizer)
         averaged = stored.averaged_weights or stored.weights
         self._average = WeightAverage(self._optimizer.masters, averaged, self.recipe.optimizer.ema_decay)
         if stored.training is not None:

@@ -1,4 +1,4 @@
-"""AdamW on full-precision weights, its schedule, and the moving average of the weights."""
+"""The optimiser of the full-precision weights, its schedule, and the moving average of the weights."""
 
 import math
 from collections.abc import Callable
@@ -8,11 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from asr_app.errors import require_positive, require_range
+from asr_app.errors import require_choice, require_positive, require_range
+from asr_app.training.muon import muon_step
+
+_MUON_MODULES = ("encoder.", "joiner.encoder_projection.", "joiner.predictor_projection.")
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
+    kind: str
     lr: float
     warmup_steps: int
     weight_decay: float
@@ -21,6 +25,7 @@ class OptimizerConfig:
     ema_decay: float
 
     def __post_init__(self) -> None:
+        require_choice("optimizer.kind", self.kind, ("adamw", "muon"))
         require_positive("optimizer", self, "lr", "warmup_steps")
         require_range("optimizer", self, "weight_decay")
         require_range("optimizer", self, "beta1", "beta2", "ema_decay", below=1)
@@ -31,11 +36,11 @@ class OptimizerConfig:
         return self.lr * min(ratio, 1 / math.sqrt(ratio))
 
 
-class MasterAdamW(torch.optim.AdamW):
+class MasterOptimizer(torch.optim.AdamW):
     """Updates an fp32 master of each half-precision weight, in which small steps do not round away.
 
     `weights` are the model's values from before it was converted to its precision. A weight with no gradient is left
-    alone, with its moments.
+    alone, with its moments. With `kind` "muon", Muon takes the hidden matrices, and AdamW the rest.
     """
 
     def __init__(self, model: nn.Module, weights: dict[str, Tensor], config: OptimizerConfig) -> None:
@@ -46,10 +51,13 @@ class MasterAdamW(torch.optim.AdamW):
             if parameter.dtype.itemsize < 4:
                 self.masters[name] = torch.empty_like(parameter, dtype=torch.float32).copy_(weights[name])
                 self._copies.append((parameter, self.masters[name]))
-        groups = [
-            {"params": [w for w in self.masters.values() if w.dim() > 1], "weight_decay": config.weight_decay},
-            {"params": [w for w in self.masters.values() if w.dim() <= 1], "weight_decay": 0.0},
+        groups: list[dict[str, Any]] = [
+            {"params": [], "weight_decay": decay} for decay in (config.weight_decay, config.weight_decay, 0.0)
         ]
+        matrices, decayed, vectors = groups
+        for name, master in self.masters.items():
+            by_muon = config.kind == "muon" and master.dim() == 2 and name.startswith(_MUON_MODULES)
+            (matrices if by_muon else decayed if master.dim() > 1 else vectors)["params"].append(master)
         super().__init__(groups, lr=config.lr, betas=(config.beta1, config.beta2), fused=True)
         # A fused optimiser claims to unscale gradients itself, which would hide them from clipping and the guard.
         self._step_supports_amp_scaling = False
@@ -59,11 +67,21 @@ class MasterAdamW(torch.optim.AdamW):
             loss = None if closure is None else closure()
         for parameter, master in self._copies:
             master.grad = None if parameter.grad is None else parameter.grad.float()
+        self._step_by_muon(self.param_groups[0])
         super().step()
         for parameter, master in self._copies:
             parameter.detach().copy_(master)
             master.grad = None
         return loss
+
+    def _step_by_muon(self, group: dict[str, Any]) -> None:
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["exp_avg"] = torch.zeros_like(weight)
+        muon_step(weights, [self.state[weight]["exp_avg"] for weight in weights], group["lr"], group["weight_decay"])
+        for weight in weights:
+            weight.grad = None  # So AdamW leaves it alone.
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         super().zero_grad(set_to_none)
@@ -71,7 +89,7 @@ class MasterAdamW(torch.optim.AdamW):
             parameter.grad = None
 
     def moments(self) -> dict[str, dict[str, Tensor]]:
-        """Adam's state by weight name, which outlives any change in the order of parameters."""
+        """The state by weight name, which outlives any change in the order of parameters."""
         return {name: dict(self.state[master]) for name, master in self.masters.items() if self.state.get(master)}
 
     def load_moments(self, moments: dict[str, dict[str, Tensor]]) -> None:

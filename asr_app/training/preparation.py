@@ -79,9 +79,9 @@ def prepare(recipe: Recipe, folder: RunFolder, show: ShowProgress) -> Start:
 
 
 def _identity(recipe: Recipe) -> dict[str, Any]:
-    """These decide the weights' shapes and origin, the targets, or the order of the data."""
-    fields = asdict(recipe)
-    return _flatten({key: fields[key] for key in ("model", "tokenizer", "text", "seed", "init_from", "init_tokenizer")})
+    """These decide the shapes and origin of the weights and their moments, the targets, or the order of the data."""
+    fields, keys = asdict(recipe), ("model", "tokenizer", "text", "seed", "init_from", "init_tokenizer")
+    return _flatten({key: fields[key] for key in keys}) | {"optimizer.kind": recipe.optimizer.kind}
 
 
 def _flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,16 @@
 # @package _global_
+# With 40 minutes of speech, augmentation matters more than the model. Chosen on the validation set.
 defaults:
   - override /data: an4
+  - override /optimizer: muon
 
+augmentation:
+  join_probability: 0.5
+  stretch: 0.15
+  warp_bins: 6
+  equalization: 0.3
+  mix_probability: 0.6
+optimizer:
+  ema_decay: 0.999
 trainer:
-  max_epochs: 60
+  max_epochs: 100

@@ -1,3 +1,4 @@
+kind: adamw
 lr: 0.002
 warmup_steps: 500
 weight_decay: 0.05

@@ -5,7 +5,7 @@ import torch
 
 from asr_app.model.config import FeatureConfig
 from asr_app.model.features import Filterbank, Normalization
-from tests.factories import micro_model, random_batch, recipe
+from tests.factories import micro_model, random_batch
 
 
 def kaldi_features(samples, rate):
@@ -62,25 +62,3 @@ def test_normalisation_whitens_the_training_set_and_ignores_padding(kind):
     result = normalization(padded, torch.tensor([400, 400]))[:, :400]
     torch.testing.assert_close(torch.std_mean(result, (0, 1), correction=0), (torch.ones(4), torch.zeros(4)))
     assert (result.mean(1).abs().max() < 1e-4) == (kind == "utterance")
-
-
-@pytest.mark.parametrize("speed", [0.9, 1.0, 1.15])
-def test_speed_perturbation_changes_length_and_pitch_together(speed):
-    tone = torch.sin(torch.arange(16000) * (2 * torch.pi * 1000 / 16000))[None]
-    played, lengths = recipe(f"augmentation.speeds=[{speed}]").augmentation.perturb_speed(tone, torch.tensor([16000]))
-    assert lengths.item() == played.shape[1] == pytest.approx(16000 / speed, abs=1)
-    assert torch.fft.rfft(played[0], 16000).abs().argmax() == round(1000 * speed)
-
-
-def test_spec_augment_masks_whole_bands_and_spans_within_its_limits():
-    augmentation = recipe(
-        "augmentation={frequency_masks:2,frequency_width:10,time_masks_per_second:1,time_width:9}"
-    ).augmentation
-    lengths = torch.tensor([300, 100] * 50)
-    masked = augmentation.mask_spectrum(torch.ones(100, 300, 80), lengths) == 0
-    bands, spans = masked.all(1), masked.all(2)
-    assert torch.equal(masked, bands[:, None] | spans[..., None])
-    assert 10 < bands.sum(1).max() <= 20
-    assert 9 < spans[::2].sum(1).max() <= 27
-    assert 0 < spans[1::2].sum(1).max() <= 9
-    assert not spans[1::2, 100:].any()

@@ -8,7 +8,7 @@ from asr_app.errors import UserError
 from asr_app.model.precision import choose_precision
 from asr_app.native import rnnt
 from asr_app.training import objective
-from asr_app.training.optimizer import MasterAdamW
+from asr_app.training.optimizer import MasterOptimizer
 from tests.factories import recipe, write_manifest
 from tests.training.faults import Fault
 from tests.training.runs import curves, run
@@ -77,7 +77,7 @@ def test_the_default_suits_the_hardware_and_says_so(monkeypatch, caplog, device,
 def test_small_updates_to_bf16_weights_add_up():
     layer = torch.nn.LayerNorm(1)
     weights = {name: value.clone() for name, value in layer.state_dict().items()}
-    optimizer = MasterAdamW(layer.bfloat16(), weights, recipe("optimizer.lr=1e-3").optimizer)
+    optimizer = MasterOptimizer(layer.bfloat16(), weights, recipe("optimizer.lr=1e-3").optimizer)
     for _ in range(50):
         optimizer.zero_grad()
         layer.weight.sum().backward()

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asr_app.data.audio import AudioFile
-from asr_app.data.problems import Kind, Problem, RowError
 from asr_app.data.folders import AUDIO_SUFFIXES
+from asr_app.data.problems import Kind, Problem, RowError
 from asr_app.data.readers.rows import Reading, Rows, find_audio, make_utterance, split_key
 
 TRANSCRIPTS = ".trans.txt"

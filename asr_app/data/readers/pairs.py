@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asr_app.data.audio import AudioFile
+from asr_app.data.folders import AUDIO_SUFFIXES
 from asr_app.data.limits import MAX_TRANSCRIPT_CHARACTERS
 from asr_app.data.problems import Kind, Problem, RowError
-from asr_app.data.folders import AUDIO_SUFFIXES
 from asr_app.data.readers.rows import Reading, Rows, make_utterance
 from asr_app.errors import UserError
 

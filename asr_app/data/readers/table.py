@@ -9,9 +9,9 @@ from itertools import chain, islice
 from pathlib import Path
 
 from asr_app.data.config import Columns
+from asr_app.data.folders import AUDIO_SUFFIXES
 from asr_app.data.problems import RowError
 from asr_app.data.readers.fields import assign_roles, candidates, canonical, utterance_from_fields
-from asr_app.data.folders import AUDIO_SUFFIXES
 from asr_app.data.readers.rows import Reading, Rows
 from asr_app.errors import UserError
 
