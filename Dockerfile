@@ -17,7 +17,8 @@ FROM system AS dependencies
 WORKDIR /src
 COPY pyproject.toml .
 RUN python3 -m venv /opt/venv \
-    && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > requirements.txt \
+    && python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+print(*p['dependencies'], *p['optional-dependencies']['onnx'], sep='\n')" > requirements.txt \
     && pip install --no-cache-dir --requirement requirements.txt "torch==2.14.1"
 
 

@@ -1,6 +1,6 @@
 """Fixtures that run one test on every set of kernels. Only torch and pytest are needed here."""
 
-import importlib
+from pathlib import Path
 
 import pytest
 import torch
@@ -68,12 +68,11 @@ def real_device(request):
 
 
 @pytest.fixture(scope="session")
-def tone_run(tmp_path_factory):
-    """The folder of a run that has learnt `tests.tones`."""
-    return importlib.import_module("tests.tones").train_on_tones(tmp_path_factory.mktemp("tones"))
+def tone_model():
+    """The checkpoint of a model that has learnt `tests.tones`."""
+    return Path(__file__).parent / "tone_models" / "offline.ckpt"
 
 
 @pytest.fixture(scope="session")
-def streaming_tone_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tones")
-    return importlib.import_module("tests.tones").train_on_tones(folder, "model.streaming=true")
+def streaming_tone_model(tone_model):
+    return tone_model.with_stem("streaming")

@@ -16,9 +16,11 @@ def test_the_api_pages_examples_hold():
         exec(code, {})
 
 
-@pytest.mark.parametrize("module", ["loss", "metrics", "compat", "compat.warp_rnnt", "compat.torch_edit_distance"])
+@pytest.mark.parametrize(
+    "module", ["", ".loss", ".metrics", ".compat", ".compat.warp_rnnt", ".compat.torch_edit_distance"]
+)
 def test_every_public_name_exists_and_is_on_the_api_page(module):
-    module = importlib.import_module(f"asr_app.{module}")
+    module = importlib.import_module(f"asr_app{module}")
     assert [name for name in module.__all__ if not (hasattr(module, name) and name in API)] == []
 
 

@@ -1,41 +1,25 @@
 """The commands as a user runs them."""
 
+import json
 import re
 import subprocess
 import sys
 
 import pytest
-from hydra.core.global_hydra import GlobalHydra
 
-from asr_app import evaluate, train
+from asr_app import evaluate, export, train, transcribe
 from asr_app.model.checkpoint import LAST, load_checkpoint
 from tests.factories import MICRO, write_manifest
 from tests.training.runs import ROOT
 
 SCORES = r"%WER [\d.]+ \[ \d+ / {}, \d+ ins, \d+ del, \d+ sub \]\n%CER .*\n%SER [\d.]+ \[ \d+ / {} \]\n"
+EXTRAS = r"95% confidence interval: .*\nReal-time factor: .*\n"
 
 
 def python(*arguments, cwd):
     result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
     assert result.returncode == 0, result.stderr
     return result.stdout
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs a command's `main` in this process. Returns its status, standard output and standard error."""
-
-    def call(module, *arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", [module.__name__, *map(str, arguments)])
-        GlobalHydra.instance().clear()
-        try:
-            module.main()
-            return 0, *capsys.readouterr()
-        except SystemExit as stop:
-            return stop.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +38,8 @@ def test_train_prints_only_its_scores_and_writes_only_in_its_folder(trained):
 
 
 def test_the_evaluation_script_finds_the_runs_test_set_from_anywhere(trained, tmp_path):
-    assert python(ROOT / "scripts" / "evaluate.py", f"checkpoint={trained[0] / 'run'}", cwd=tmp_path) == trained[2]
+    out = python(ROOT / "scripts" / "evaluate.py", f"checkpoint={trained[0] / 'run'}", cwd=tmp_path)
+    assert re.fullmatch(re.escape(trained[2]) + EXTRAS, out)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -75,7 +60,19 @@ def test_evaluate_takes_any_precision_a_file_and_another_set(trained, command, p
     ]
     status, out, errors = command(evaluate, *overrides, f"precision={precision}", "wer=cpu", "device=cpu")
     assert (status, f"Precision: {precision}." in errors) == (0, True)
-    assert re.fullmatch(SCORES.format(r"\d+", 8), out)
+    assert re.fullmatch(SCORES.format(r"\d+", 8) + EXTRAS, out)
+
+
+def test_several_sets_are_scored_apart_and_together_and_saved(trained, command, tmp_path):
+    sets = f"data.test=[{trained[0]}/test.jsonl,{trained[0]}/train.jsonl]"
+    status, out, _ = command(evaluate, f"checkpoint={trained[0] / 'run'}", sets, "out=saved", "report=new/page.html")
+    blocks = [("test", 6, 3), ("train", r"\d+", 8), ("All sets", r"\d+", 11)]
+    assert status == 0
+    assert re.fullmatch("\n".join(f"== {name}\n{SCORES.format(*sizes)}{EXTRAS}" for name, *sizes in blocks), out)
+    saved = json.loads((tmp_path / "saved" / "results.json").read_text())["sets"]
+    assert {name: len(found["utterances"]) for name, found in saved.items()} == {"test": 3, "train": 8}
+    assert (tmp_path / "saved" / "test.ref.trn").read_text().count("hello world") == 3
+    assert "hello" in (tmp_path / "new" / "page.html").read_text()
 
 
 def test_a_sweep_gives_each_job_a_folder(trained, command, tmp_path):
@@ -109,7 +106,7 @@ def test_a_mistake_gets_a_short_message_and_no_traceback(command, module, argume
     assert "Traceback" not in errors
 
 
-@pytest.mark.parametrize("module", [train, evaluate])
+@pytest.mark.parametrize("module", [train, evaluate, transcribe, export])
 def test_help_shows_examples(command, module):
     status, out, _ = command(module, "--help")
     assert status == 0

@@ -8,7 +8,9 @@ from hydra import compose, initialize_config_module
 from asr_app.cli.evaluation import EvaluationSettings
 from asr_app.cli.settings import parse
 from asr_app.cli.train_arguments import with_default_experiment
+from asr_app.cli.transcription import TranscriptionSettings
 from asr_app.errors import UserError
+from asr_app.export import ExportSettings
 from asr_app.model.transducer import Transducer
 from tests.factories import recipe
 
@@ -21,6 +23,7 @@ def test_every_option_of_every_group_composes(option):
     group, name = option.split("=")
     settings = recipe(option)
     chosen = {"loss": settings.loss.kind, "precision": settings.precision.name, "wer": settings.wer.device}
+    chosen |= {"optimizer": settings.optimizer.kind, "decoding": settings.decoding.kind}
     assert chosen.get(group, name) == name
 
 
@@ -44,6 +47,7 @@ def test_model_sizes_run_from_tiny_to_librispeech_scale():
         ("model.encoder.heads=5", "must be a multiple of twice its heads"),
         ("model.predictor.kind=gru", "choose one of: stateless, lstm"),
         ("augmentation.speeds=[3]", "augmentation.speeds must list factors"),
+        ("augmentation.mix_probability=2", "augmentation.mix_probability must be from 0 to 1"),
         ("batch=8", "batch is a section; set one of its keys, such as batch.max_seconds"),
         ("run_dir=${nowhere}", "run_dir: Interpolation key 'nowhere' not found"),
     ],
@@ -79,9 +83,11 @@ def keys(tree, prefix=""):
 
 def test_the_manual_lists_exactly_the_keys_that_exist():
     with initialize_config_module("asr_app.conf", version_base="1.3"):
-        evaluation = parse(compose("evaluate", ["checkpoint=x", "decoding=greedy"]), EvaluationSettings)
+        commands = [
+            parse(compose("evaluate", ["checkpoint=x"]), EvaluationSettings),
+            parse(compose("transcribe", ["checkpoint=x", "audio=y", "precision=auto"]), TranscriptionSettings),
+            parse(compose("export", ["checkpoint=x", "out=y"]), ExportSettings),
+        ]
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "config.md").read_text().split("## Keys")[1], re.MULTILINE)
-    assert {key for row in rows for key in re.findall("`(.*?)`", row)} == {
-        *keys(asdict(recipe())),
-        *keys(asdict(evaluation)),
-    }
+    existing = {key for settings in (recipe(), *commands) for key in keys(asdict(settings))}
+    assert {key for row in rows for key in re.findall("`(.*?)`", row)} == existing

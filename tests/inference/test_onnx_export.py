@@ -10,7 +10,7 @@ from tests.factories import micro_checkpoint
 from tests.tones import sentence, speak
 
 
-@pytest.mark.parametrize("run", ["tone_run", "streaming_tone_run"])
+@pytest.mark.parametrize("run", ["tone_model", "streaming_tone_model"])
 def test_sherpa_onnx_gives_our_transcripts_singly_and_in_a_batch(request, run, tmp_path):
     folder, said = request.getfixturevalue(run), [sentence(words, words) for words in (1, 6, 2, 4)]
     files = export_onnx(load_checkpoint(folder), tmp_path)

@@ -11,14 +11,14 @@ from asr_app import Recognizer, Transcript, TranscriptionError
 from asr_app.errors import UserError
 from asr_app.inference.segments import cut_at_pauses
 from asr_app.inference.transcript import join
-from tests.tones import sentence, speak
+from tests.tones import sentence, speak, written_in_time
 
 TEXT = "do mi fa re"
 
 
 @pytest.fixture(scope="module")
-def recognizer(tone_run):
-    return Recognizer.load(tone_run)
+def recognizer(tone_model):
+    return Recognizer.load(tone_model)
 
 
 def texts(transcripts):
@@ -26,22 +26,22 @@ def texts(transcripts):
 
 
 @pytest.mark.parametrize("decoding", ["greedy", "beam", {"ctc_weight": 0}])
-def test_every_repeat_of_a_word_is_written(real_device, tone_run, decoding):
+def test_every_repeat_of_a_word_is_written(real_device, tone_model, decoding):
     said = [" ".join(["do", *[word] * count, "fa"]) for word in ("re", "mi") for count in (2, 3, 4)]
-    recognizer = Recognizer.load(tone_run, real_device, decoding=decoding)
+    recognizer = Recognizer.load(tone_model, real_device, decoding=decoding)
     assert texts(recognizer.transcribe([speak(text)[0] for text in said], 16000)) == said
 
 
 @pytest.mark.parametrize("precision", ["16-true", "bf16-true", "16-mixed", "bf16-mixed", "64-true"])
-def test_any_precision_gives_the_text(real_device, tone_run, precision):
-    assert texts(Recognizer.load(tone_run, real_device, precision).transcribe(speak(TEXT)[0], 16000)) == [TEXT]
+def test_any_precision_gives_the_text(real_device, tone_model, precision):
+    assert texts(Recognizer.load(tone_model, real_device, precision).transcribe(speak(TEXT)[0], 16000)) == [TEXT]
 
 
 def test_words_have_times_and_confidences_and_the_beam_gives_alternatives(recognizer):
     samples, starts = speak(TEXT)
     (found,) = recognizer.transcribe(samples, 16000)
     assert [word.text for word in found.words] == TEXT.split()
-    assert [word.start for word in found.words] == pytest.approx(starts, abs=0.2)
+    assert written_in_time(found.words, starts)
     edges = [edge for word in found.words for edge in (word.start, word.end)]
     assert edges == sorted(edges)
     assert edges[-1] <= len(samples) / 16000
@@ -88,8 +88,8 @@ def test_an_array_needs_its_rate(recognizer, rate, message):
         recognizer.transcribe(np.zeros(100), rate)
 
 
-def test_a_hotword_wins_a_close_call_and_leaves_other_calls_alone(tone_run):
-    recognizer = Recognizer.load(tone_run, decoding={"hotword_bonus": 3.0})
+def test_a_hotword_wins_a_close_call_and_leaves_other_calls_alone(tone_model):
+    recognizer = Recognizer.load(tone_model, decoding={"hotword_bonus": 3.0})
     either = (speak("do re fa")[0] + speak("do mi fa")[0]) / 2
     before = recognizer.transcribe(either, 16000)
     for phrase in ("do re fa", "do mi fa"):
@@ -97,7 +97,7 @@ def test_a_hotword_wins_a_close_call_and_leaves_other_calls_alone(tone_run):
     assert recognizer.transcribe(either, 16000) == before
 
 
-@pytest.mark.parametrize("run", ["tone_run", "streaming_tone_run"])
+@pytest.mark.parametrize("run", ["tone_model", "streaming_tone_model"])
 def test_a_long_recording_loses_and_doubles_no_word(request, run, tmp_path):
     said = sentence(330, 1)  # More than a batch holds.
     samples, starts = speak(said)
@@ -105,7 +105,7 @@ def test_a_long_recording_loses_and_doubles_no_word(request, run, tmp_path):
     short = speak(TEXT)[0]
     found = Recognizer.load(request.getfixturevalue(run)).transcribe([short, tmp_path / "long.wav", short], 16000)
     assert texts(found) == [TEXT, said, TEXT]
-    assert [word.start for word in found[1].words] == pytest.approx(starts, abs=0.3)
+    assert written_in_time(found[1].words, starts)
 
 
 @pytest.mark.parametrize("samples", [torch.zeros(90001), torch.randn(90001), torch.arange(90001.0)])
@@ -126,10 +126,10 @@ def test_a_joined_recordings_alternatives_are_its_best_combinations():
     ]
 
 
-def test_it_imports_neither_lightning_nor_hydra(tone_run):
+def test_it_imports_neither_lightning_nor_hydra(tone_model):
     code = (
         "import sys, numpy; from asr_app import Recognizer;"
         "Recognizer.load(sys.argv[1]).transcribe(numpy.zeros(900), 16000); print(*sys.modules)"
     )
-    loaded = subprocess.check_output([sys.executable, "-c", code, tone_run], text=True).split()
+    loaded = subprocess.check_output([sys.executable, "-c", code, tone_model], text=True).split()
     assert {"torch", "lightning", "pytorch_lightning", "hydra", "omegaconf"} & set(loaded) == {"torch"}

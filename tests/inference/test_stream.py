@@ -31,7 +31,7 @@ def streamed(recognizer, parts, rate):
 )
 def test_any_model_streams_what_it_decodes_offline(real_device, overrides, tmp_path):
     checkpoint = micro_checkpoint("model.streaming=true", *overrides)
-    checkpoint.weights["joiner.output.bias"][0] -= 0.5
+    checkpoint.weights["joiner.output.bias"][[0, checkpoint.tokenizer.pieces().index("▁")]] -= 0.5
     save_checkpoint(checkpoint, tmp_path / "model.ckpt")
     recognizer = Recognizer.load(tmp_path / "model.ckpt", real_device, "64-true", {"max_symbols_per_frame": 2})
     for count in (1, 90, 2560, 2639, 2641, 2720, 2800, 5119, 17777):
@@ -42,8 +42,8 @@ def test_any_model_streams_what_it_decodes_offline(real_device, overrides, tmp_p
 
 
 @pytest.mark.parametrize(("rate", "most"), [(16000, 7), (16000, 3000), (16000, 99999), (44100, 5000), (48000, 999)])
-def test_text_grows_as_audio_arrives_however_it_is_cut(streaming_tone_run, rate, most):
-    recognizer, said = Recognizer.load(streaming_tone_run), "do re re fa mi"
+def test_text_grows_as_audio_arrives_however_it_is_cut(streaming_tone_model, rate, most):
+    recognizer, said = Recognizer.load(streaming_tone_model), "do re re fa mi"
     samples = speak(said, rate)[0]
     *partial, final = streamed(recognizer, pieces(samples, most), rate)
     assert final.text == partial[-1].text == said
@@ -51,8 +51,8 @@ def test_text_grows_as_audio_arrives_however_it_is_cut(streaming_tone_run, rate,
     assert [word.start for word in final.words] == [w.start for w in recognizer.transcribe(samples, rate)[0].words]
 
 
-def test_streams_are_independent_and_their_caches_do_not_grow(streaming_tone_run):
-    recognizer, said = Recognizer.load(streaming_tone_run), [sentence(20, seed) for seed in (1, 2)]
+def test_streams_are_independent_and_their_caches_do_not_grow(streaming_tone_model):
+    recognizer, said = Recognizer.load(streaming_tone_model), [sentence(20, seed) for seed in (1, 2)]
     streams, held = [recognizer.stream(), recognizer.stream()], set()
     for parts in zip(*(np.array_split(speak(text)[0], 40) for text in said), strict=True):
         for stream, part in zip(streams, parts, strict=True):
@@ -71,17 +71,17 @@ def test_a_streaming_encoder_does_not_look_past_its_chunk():
     assert torch.isclose(first, second, atol=1e-6).all(1).tolist() == [True] * 8 + [False] * 8
 
 
-def test_what_cannot_stream_says_so(tone_run, streaming_tone_run):
+def test_what_cannot_stream_says_so(tone_model, streaming_tone_model):
     with pytest.raises(UserError, match=r"cannot stream.*model.streaming=true"):
-        Recognizer.load(tone_run).stream()
+        Recognizer.load(tone_model).stream()
     with pytest.raises(UserError, match="a stream searches greedily"):
-        Recognizer.load(streaming_tone_run, decoding="beam").stream()
+        Recognizer.load(streaming_tone_model, decoding="beam").stream()
     with pytest.raises(UserError, match="normalization=global"):
         recipe("model.streaming=true", "model.features.normalization=utterance")
 
 
-def test_a_stream_refuses_a_bad_piece_and_goes_on(streaming_tone_run):
-    stream, (head, tail) = Recognizer.load(streaming_tone_run).stream(), np.array_split(speak("do re mi")[0], 2)
+def test_a_stream_refuses_a_bad_piece_and_goes_on(streaming_tone_model):
+    stream, (head, tail) = Recognizer.load(streaming_tone_model).stream(), np.array_split(speak("do re mi")[0], 2)
     stream.accept(head, 16000)
     for samples, rate, message in ((tail, 8000, "began at 16000 Hz"), (tail * np.inf, 16000, "not finite")):
         with pytest.raises(UserError, match=message):

@@ -1,0 +1,113 @@
+"""Times our searches beside a frame-by-frame greedy loop and torchaudio's RNNTBeamSearch, with one trained model.
+
+All start from the same encoder outputs, in fp32. The beams are 4 wide, and use no CTC.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from benchmarking import Benchmark, Result
+from torch import Tensor, nn
+from torchaudio.models import RNNTBeamSearch
+
+from asr_app.data.batch import Order, unwrap
+from asr_app.data.config import DataConfig
+from asr_app.data.plan import BatchConfig, plan_batches
+from asr_app.data.splits import load_test_set
+from asr_app.data.tokenizer import BLANK
+from asr_app.decoding.beam import beam_search
+from asr_app.decoding.config import DecodingConfig
+from asr_app.decoding.greedy import greedy_search
+from asr_app.metrics import word_errors
+from asr_app.model.checkpoint import load_checkpoint
+from asr_app.model.transducer import Transducer
+
+GREEDY = DecodingConfig("greedy", max_symbols_per_frame=5)
+BEAM = replace(GREEDY, kind="beam", beam_size=4)
+
+
+def plain_greedy(model: Transducer, encoded: Tensor) -> list[int]:
+    """One utterance, (T, encoder width), with a joiner call for each frame and each label."""
+    predictor, joiner = model.predictor, model.joiner
+    output, state = predictor.step(torch.full((1,), BLANK, device=encoded.device), predictor.empty_state(1))
+    predictor_out, tokens = joiner.predictor_projection(output), []
+    for frame in joiner.encoder_projection(encoded):
+        for _ in range(GREEDY.max_symbols_per_frame):
+            label = joiner(frame, predictor_out).argmax(1)
+            if (token := int(label)) == BLANK:
+                break
+            tokens.append(token)
+            output, state = predictor.step(label, state)
+            predictor_out = joiner.predictor_projection(output)
+    return tokens
+
+
+class BlankLast(nn.Module):
+    """Our model as torchaudio's. Its search takes the last id as the blank, so every id moves down by one."""
+
+    def __init__(self, model: Transducer) -> None:
+        super().__init__()
+        self.model, self.vocabulary = model, model.joiner.output.out_features
+
+    def transcribe(self, encoded: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.joiner.encoder_projection(encoded), lengths
+
+    def predict(
+        self, tokens: Tensor, lengths: Tensor, state: list[list[Tensor]] | None
+    ) -> tuple[Tensor, Tensor, list[list[Tensor]]]:
+        before = self.model.predictor.empty_state(len(tokens)) if state is None else state[0][0]
+        output, after = self.model.predictor.step((tokens[:, 0] + 1) % self.vocabulary, before)
+        return self.model.joiner.predictor_projection(output)[:, None], lengths, [[after]]
+
+    def join(self, frames: Tensor, lengths: Tensor, outputs: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.model.joiner(frames[:, :, None], outputs[:, None]).roll(-1, 3), lengths, lengths
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--data", help="a manifest or a folder; the default is the run's test set")
+    benchmark = Benchmark(__doc__, parser)
+    checkpoint, device = load_checkpoint(benchmark.options.checkpoint), benchmark.device
+    source = checkpoint.test_set if benchmark.options.data is None else {"test": benchmark.options.data}
+    if (corpus := load_test_set(DataConfig().with_test_source(source), lambda *_: None)) is None:
+        raise SystemExit("this run has no test set; give --data")
+    model, dataset = checkpoint.build_model(torch.float32).to(device), checkpoint.dataset(corpus)
+    limits = BatchConfig(max_seconds=200, max_cells=10**6)  # As in `evaluate`.
+    plan = plan_batches(corpus.durations, np.zeros(len(corpus), dtype=int), limits, checkpoint.model.frame_rate)
+    batches = [unwrap(dataset[Order(indices)]).to(device) for indices in plan]
+    encoded = [model.encode(batch.waveforms, batch.waveform_lengths) for batch in batches]
+    singles = [row[:length] for rows, lengths in encoded for row, length in zip(rows, lengths.tolist(), strict=True)]
+    references = [text for batch in batches for text in batch.texts]
+    peer = RNNTBeamSearch(BlankLast(model), len(checkpoint.tokenizer) - 1)
+
+    def torchaudio_beam(frames: Tensor) -> list[int]:
+        return [token + 1 for token in peer(frames, torch.tensor(len(frames)), BEAM.beam_size)[0][0][1:]]
+
+    def measure(workload: str, name: str, work: Callable[[], list[list[int]]], *peers: Result) -> tuple[Result, float]:
+        rate = 100 * word_errors(list(map(checkpoint.tokenizer.decode, work())), references).rate
+        return benchmark.measure(workload, f"{name} (WER {rate:.2f}%)", work, peers), rate
+
+    def ours_greedy() -> list[list[int]]:
+        return [tokens for batch in encoded for tokens in greedy_search(model, *batch, GREEDY).token_lists()]
+
+    def ours_beam() -> list[list[int]]:
+        return [tokens for batch in encoded for tokens in beam_search(model, *batch, BEAM)[0].token_lists()]
+
+    if ours_greedy() != [plain_greedy(model, frames) for frames in singles]:
+        raise SystemExit("batched greedy search differs from the plain loop")
+    plain, greedy_rate = measure("greedy", "plain loop", lambda: [plain_greedy(model, frames) for frames in singles])
+    measure("greedy", "asr_app", ours_greedy, plain)
+    theirs, their_rate = measure("beam 4", "torchaudio", lambda: list(map(torchaudio_beam, singles)))
+    if their_rate > greedy_rate + 1:
+        raise SystemExit("torchaudio's search is over a point worse than greedy search, so it is no fair baseline")
+    measure("beam 4", "asr_app", ours_beam, theirs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""`transcribe` and `export`, on a model that has learnt the tones."""
+
+import json
+
+import pytest
+import soundfile
+
+from asr_app import export, transcribe
+from tests.tones import speak
+
+
+@pytest.fixture
+def use(command, tone_model, tmp_path):
+    (tmp_path / "calls" / "old").mkdir(parents=True)
+    for name, text in (("a.wav", "do re"), ("old/b.flac", "fa mi fa")):
+        soundfile.write(tmp_path / "calls" / name, speak(text)[0], 16000)
+    return lambda *arguments, module=transcribe: command(module, f"checkpoint={tone_model}", *arguments)
+
+
+def test_one_file_prints_its_text_and_a_folder_names_each(use):
+    assert use("audio=calls/a.wav")[:2] == (0, "do re\n")
+    assert use("audio=calls", "decoding=greedy")[:2] == (0, "calls/a.wav\tdo re\ncalls/old/b.flac\tfa mi fa\n")
+
+
+def test_a_bad_file_is_reported_and_the_rest_are_done(use, tmp_path):
+    (tmp_path / "calls" / "broken.wav").write_text("no audio here")
+    status, out, errors = use("audio=calls", "format=json")
+    assert [json.loads(line)["text"] for line in out.splitlines()] == ["do re", "fa mi fa"]
+    assert (status, "broken.wav" in errors, "1 of 3 files" in errors) == (1, True, True)
+
+
+@pytest.mark.parametrize(("kind", "start"), [("srt", "1\n00:00:00,"), ("vtt", "WEBVTT\n"), ("ctm", "b 1 0.")])
+def test_out_mirrors_the_folder_and_overwrites_nothing(use, tmp_path, kind, start):
+    assert use("audio=calls", f"format={kind}", "out=done")[:2] == (0, "")
+    assert (tmp_path / "done" / "old" / f"b.{kind}").read_text().startswith(start)
+    (tmp_path / "done" / f"a.{kind}").write_text("edited")
+    assert "would be overwritten" in use("audio=calls", f"format={kind}", "out=done")[2]
+    assert (tmp_path / "done" / f"a.{kind}").read_text() == "edited"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "audio=... is required"),
+        ("audio=gone.wav", "gone.wav does not exist"),
+        ("audio=calls format=doc", "choose one of: text, json"),
+        ("audio=calls format=srt", "give out=DIR"),
+        ("audio=calls decoding.hotwords=[xyz]", "'xyz' cannot be spelt"),
+        ("audio=calls decoding=greedy decoding.hotwords=[do]", "use decoding=beam"),
+    ],
+)
+def test_a_mistake_is_named(use, arguments, message):
+    status, out, errors = use(*arguments.split())
+    assert (status, out, message in errors, "Traceback" in errors) == (1, "", True, False)
+
+
+def test_export_lists_the_files_that_it_wrote(use, tmp_path):
+    status, out, _ = use("out=served", module=export)
+    assert status == 0
+    assert out.split() == [f"served/{name}" for name in ("encoder.onnx", "decoder.onnx", "joiner.onnx", "tokens.txt")]
+    assert all((tmp_path / name).stat().st_size for name in out.split())
