@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-import hydra
 from omegaconf import DictConfig
 
+from asr_app.cli.command import command
 from asr_app.cli.console import console
 from asr_app.cli.settings import parse
 from asr_app.inference.onnx_export import export_onnx
@@ -19,7 +19,7 @@ class ExportSettings:
     out: str
 
 
-@hydra.main(config_path="pkg://asr_app.conf", config_name="export", version_base="1.3")
+@command("export")
 def main(config: DictConfig) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns of torchvision's absence.
     with console():

@@ -3,10 +3,10 @@
 import logging
 import sys
 
-import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from asr_app.cli.command import command
 from asr_app.cli.console import console
 from asr_app.cli.settings import parse
 from asr_app.cli.train_arguments import adapt_to_job, with_default_experiment
@@ -14,7 +14,7 @@ from asr_app.training.recipe import Recipe
 from asr_app.training.run import train
 
 
-@hydra.main(config_path="pkg://asr_app.conf", config_name="train", version_base="1.3")
+@command("train")
 def _run(config: DictConfig) -> None:
     with console() as show:
         scores = train(adapt_to_job(parse(config, Recipe), HydraConfig.get()), show)

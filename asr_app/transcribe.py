@@ -1,14 +1,14 @@
 """python -m asr_app.transcribe: writes down what is said in audio files."""
 
-import hydra
 from omegaconf import DictConfig
 
+from asr_app.cli.command import command
 from asr_app.cli.console import console
 from asr_app.cli.settings import parse
 from asr_app.cli.transcription import TranscriptionSettings, run_transcription
 
 
-@hydra.main(config_path="pkg://asr_app.conf", config_name="transcribe", version_base="1.3")
+@command("transcribe")
 def main(config: DictConfig) -> None:
     with console() as show:
         run_transcription(parse(config, TranscriptionSettings), show)

@@ -43,7 +43,7 @@ augmentation:
   time_width: 12
 
 decoding:
-  max_symbols_per_frame: 5
+  max_symbols_per_frame: 10
   blank_penalty: 0.0
   beam_size: 8
   ctc_weight: null

@@ -26,7 +26,7 @@ from asr_app.metrics import word_errors
 from asr_app.model.checkpoint import load_checkpoint
 from asr_app.model.transducer import Transducer
 
-GREEDY = DecodingConfig("greedy", max_symbols_per_frame=5)
+GREEDY = DecodingConfig("greedy", max_symbols_per_frame=10)
 BEAM = replace(GREEDY, kind="beam", beam_size=4)
 
 

@@ -1,7 +1,6 @@
 """The `decoding` section of the commands that use a checkpoint, where null keeps what it stores."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -13,6 +12,3 @@ class DecodingChanges:
     ctc_weight: float | None
     hotwords: list[str] | None
     hotword_bonus: float | None
-
-    def given(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}

@@ -44,7 +44,8 @@ def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> None:
     if data.train is not None or data.valid is not None:
         raise UserError("evaluate scores data.test; data.train and data.valid are for training")
     checkpoint = load_checkpoint(Path(settings.checkpoint))
-    decoding = DecodingConfig.changed(checkpoint.decoding, settings.decoding.given())
+    decoding = DecodingConfig.changed(checkpoint.decoding, asdict(settings.decoding))
+    decoding = decoding.resolved(checkpoint.heads, checkpoint.model.streaming)
     if data.test is None and data.corpus is None:  # The run's own test set, under another root if one is given.
         data = data.with_test_source(checkpoint.test_set)
     corpora = _test_sets(data, settings.checkpoint, show)

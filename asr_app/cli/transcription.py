@@ -1,8 +1,9 @@
 """The settings of the `transcribe` command, and what they ask for."""
 
+import io
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from asr_app.cli.decoding import DecodingChanges
@@ -37,9 +38,13 @@ def run_transcription(settings: TranscriptionSettings, show: ShowProgress) -> No
     labelled = len(files) > 1 or files[0] != Path(as_list(settings.audio)[0]).expanduser()
     if settings.out is None and settings.format in ("srt", "vtt") and len(files) > 1:
         raise UserError(f"format={settings.format} needs a file for each of the {len(files)} recordings; give out=DIR")
+    if settings.out is None and settings.format == "ctm" and len({file.stem for file in files}) < len(files):
+        raise UserError("some recordings have the same name, so one CTM would mix them; give out=DIR")
     targets = None if settings.out is None else _targets(names, Path(settings.out).expanduser(), settings.format)
     precision = settings.precision and settings.precision.name
-    recognizer = Recognizer.load(settings.checkpoint, settings.device, precision, settings.decoding.given())
+    recognizer = Recognizer.load(settings.checkpoint, settings.device, precision, asdict(settings.decoding))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # A file's name may be in any encoding.
     failed = 0
     for place, result in enumerate(recognizer._transcribe_each(files)):
         if isinstance(result, UserError):
@@ -70,6 +75,8 @@ def _inputs(audio: str | list[str]) -> tuple[list[Path], list[Path]]:
 def _targets(names: list[Path], folder: Path, format: str) -> list[Path]:
     """A .txt beside a recording is often its reference, so no file is written over."""
     targets = [folder / name.with_suffix(".txt" if format == "text" else f".{format}") for name in names]
+    if folder.suffix == targets[0].suffix and not folder.is_dir():
+        raise UserError(f"out must be a folder; for a single file, leave it out and add > {folder}")
     for target, count in Counter(targets).items():
         if count > 1:
             raise UserError(f"{count} recordings would be written to {target}; transcribe them to separate folders")

@@ -1,11 +1,14 @@
 """Options of the search. Checkpoints store them, so a new field needs a default that gives the old behaviour."""
 
 import math
+import numbers
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from asr_app.errors import UserError, require_choice, require_positive, require_range
+
+_CTC_WEIGHT = 0.5  # Where none is given, and the model has the head.
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,10 @@ class DecodingConfig:
 
     def __post_init__(self) -> None:
         require_choice("decoding.kind", self.kind, ("auto", "greedy", "beam"))
+        for name in ("max_symbols_per_frame", "beam_size", "blank_penalty", "ctc_weight", "hotword_bonus"):
+            value, whole = getattr(self, name), name in ("max_symbols_per_frame", "beam_size")
+            if value is not None and not isinstance(value, numbers.Integral if whole else numbers.Real):
+                raise UserError(f"decoding.{name} must be a {'whole ' if whole else ''}number, not {value!r}")
         require_positive("decoding", self, "max_symbols_per_frame", "beam_size", "hotword_bonus")
         require_range("decoding", self, "ctc_weight", below=1)
         if not math.isfinite(self.blank_penalty):
@@ -33,16 +40,23 @@ class DecodingConfig:
 
     @classmethod
     def changed(cls, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> "DecodingConfig":
-        """A checkpoint's settings, with some changed. Asking for greedy search drops those that only a beam has."""
+        """A checkpoint's settings, with those changed that are not None.
+
+        Asking for greedy search drops what only a beam has, and asking for a beam's size asks for a beam.
+        """
         for key in changes:
             require_choice("a decoding key", key, [field.name for field in fields(cls)])
-        dropped = {"hotwords": [], "ctc_weight": None} if changes.get("kind") == "greedy" else {}
-        return cls(**{**stored, **dropped, **changes})
+        changes = {key: value for key, value in changes.items() if value is not None}
+        implied: dict[str, Any] = {"kind": "beam"} if "beam_size" in changes else {}
+        if changes.get("kind") == "greedy":
+            implied = {"hotwords": [], "ctc_weight": None}
+        return cls(**{**stored, **implied, **changes})
 
-    def check(self, heads: Collection[str]) -> None:
+    def resolved(self, heads: Collection[str], streaming: bool) -> "DecodingConfig":
+        """What these mean for a model. Unless asked for more, "auto" searches a streaming one as its stream does."""
         if self.ctc_weight and "ctc" not in heads:
             raise UserError("decoding.ctc_weight needs a CTC head, which loss.ctc_weight=0 leaves out; set it to 0")
-
-    def is_greedy(self, streaming: bool) -> bool:
-        """Unless it is asked for more, "auto" searches a streaming model as its stream does."""
-        return self.kind == "greedy" or (self.kind == "auto" and streaming and not (self.hotwords or self.ctc_weight))
+        if self.kind == "greedy" or (self.kind == "auto" and streaming and not (self.hotwords or self.ctc_weight)):
+            return replace(self, kind="greedy", ctc_weight=0.0)
+        default = _CTC_WEIGHT if "ctc" in heads else 0.0
+        return replace(self, kind="beam", ctc_weight=default if self.ctc_weight is None else self.ctc_weight)

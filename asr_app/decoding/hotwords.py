@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from asr_app.data.tokenizer import BLANK
 
@@ -37,6 +38,13 @@ class Hotwords:
         self.successors = torch.from_numpy(successors).to(device)
         self.gains = torch.from_numpy(gains).to(device)
         self.final_gains = torch.from_numpy(earned[moves[states, _SPACE]] - advanced[states]).to(device)
+
+    def earned(self, tokens: Tensor) -> Tensor:
+        """The (B,) bonus of whole (B, L) hypotheses, which are padded with the blank."""
+        state, total = tokens.new_zeros(len(tokens)), self.gains.new_zeros(len(tokens))
+        for column in tokens.T:
+            state, total = self.successors[state, column], total + self.gains[state, column]
+        return total + self.final_gains[state]
 
 
 def _automaton(bonuses: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

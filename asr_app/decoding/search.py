@@ -13,16 +13,11 @@ from asr_app.errors import UserError
 from asr_app.model.checkpoint import Checkpoint
 from asr_app.model.transducer import Transducer
 
-_CTC_WEIGHT = 0.5  # Where none is given, and the model has the head.
-
 
 class Search:
     def __init__(self, checkpoint: Checkpoint, config: DecodingConfig, device: torch.device) -> None:
-        config.check(checkpoint.heads)
-        self._config = config
-        self.is_greedy = config.is_greedy(checkpoint.model.streaming)
-        default = _CTC_WEIGHT if "ctc" in checkpoint.heads else 0.0
-        self._ctc_weight = default if config.ctc_weight is None else config.ctc_weight
+        self._config = config.resolved(checkpoint.heads, checkpoint.model.streaming)
+        self.is_greedy = self._config.kind == "greedy"
         phrases = [_spellable(phrase, checkpoint) for phrase in config.hotwords]
         # By tokens, since each costs a step. By letters, a long word of one piece would pay to be written for ever.
         bonuses = {phrase: config.hotword_bonus * len(checkpoint.tokenizer.encode(phrase)) for phrase in phrases}
@@ -34,7 +29,9 @@ class Search:
         if self.is_greedy:
             return [greedy_search(model, encoded, lengths, self._config)]
         ranked = beam_search(model, encoded, lengths, self._config, self._hotwords)
-        return rescore(ranked, model.heads["ctc"](encoded), lengths, self._ctc_weight) if self._ctc_weight else ranked
+        if not (weight := self._config.ctc_weight):
+            return ranked
+        return rescore(ranked, model.heads["ctc"](encoded), lengths, weight, self._hotwords)
 
 
 def _spellable(hotword: str, checkpoint: Checkpoint) -> str:

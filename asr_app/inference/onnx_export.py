@@ -78,6 +78,7 @@ def export_onnx(checkpoint: Checkpoint, folder: Path) -> list[Path]:
         if importlib.util.find_spec(name) is None:
             raise UserError(f"export needs {name}; in asr_app's folder, run pip install '.[onnx]'")
     model = checkpoint.build_model(torch.float32)
+    model.joiner.output.bias.data[BLANK] -= checkpoint.decoding.get("blank_penalty", 0.0)
     metadata = {
         "model_type": "asr_app",
         "vocab_size": len(checkpoint.tokenizer),

@@ -1,5 +1,6 @@
 """A trained model, ready to transcribe."""
 
+import io
 import itertools
 import math
 import os
@@ -14,11 +15,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asr_app.data.folders import audio_files
 from asr_app.decoding.config import DecodingConfig
+from asr_app.decoding.greedy import greedy_search
 from asr_app.decoding.search import Search
 from asr_app.errors import UserError
 from asr_app.inference.encoding import require_finite
 from asr_app.inference.samples import Samples, Source, blocks_of
 from asr_app.inference.segments import cut_at_pauses
+from asr_app.inference.silence import sounds
 from asr_app.inference.stream import Stream
 from asr_app.inference.transcript import Draft, Speller, Transcript, best_of, join
 from asr_app.model.checkpoint import Checkpoint, load_checkpoint
@@ -44,12 +47,12 @@ class TranscriptionError(UserError):
 class _Job:
     """One input, whose pieces share batches with those of its neighbours."""
 
-    name: str
+    audio: Path | None
     parts: list[Transcript] = field(default_factory=list)
     error: UserError | None = None
 
     def result(self) -> Transcript | UserError:
-        return self.error or join(self.parts or [Transcript("", 0.0)])
+        return self.error or replace(join(self.parts or [Transcript("", 0.0)]), audio=self.audio)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,8 @@ class Recognizer:
         Raises:
             TranscriptionError: After all the other inputs are done, if any could not be read.
         """
+        if isinstance(paths_or_arrays, bytes | bytearray | io.IOBase):
+            raise UserError("transcribe takes paths and arrays, not bytes or an open file; decode it with soundfile")
         given = [paths_or_arrays] if isinstance(paths_or_arrays, str | os.PathLike | Samples) else paths_or_arrays
         sources = (found for source in given for found in _expanded(source))
         results = list(self._transcribe_each(sources, sample_rate, hotwords))
@@ -128,12 +133,12 @@ class Recognizer:
         self, sources: Iterable[Source], sample_rate: int | None = None, hotwords: Iterable[str] = ()
     ) -> Iterator[Transcript | UserError]:
         """Yields results in order, as they are ready. At most one batch of audio is held."""
-        search = self._search_with([hotwords] if isinstance(hotwords, str) else list(hotwords))
+        search = self._search_with([hotwords] if isinstance(hotwords, str) else list(hotwords or ()))
         jobs: list[_Job] = []
         batch: list[_Piece] = []
         longest = 0
         for source in sources:
-            jobs.append(_Job(str(source) if isinstance(source, str | os.PathLike) else "the array"))
+            jobs.append(_Job(Path(source) if isinstance(source, str | os.PathLike) else None))
             for piece in self._pieces(jobs[-1], source, sample_rate, search):
                 longest = max(longest, len(piece.samples))
                 if (len(batch) + 1) * longest > _BATCH_SECONDS * self._rate:
@@ -153,17 +158,20 @@ class Recognizer:
         return Search(self._checkpoint, decoding, self._device)
 
     def _pieces(self, job: _Job, source: Source, sample_rate: int | None, search: Search) -> Iterator[_Piece]:
-        """What is to be decoded in batches. A long recording that can go through a stream needs no cuts."""
+        """What is to be decoded in batches. What a stream could decode is left whole, and gets its text."""
         try:
             pieces = cut_at_pauses(blocks_of(source, sample_rate, self._rate), self._rate, self._piece_seconds)
             head = list(itertools.islice(pieces, 2))
-            if len(head) == 2 and self._checkpoint.model.streaming and search.is_greedy:
+            if not (self._checkpoint.model.streaming and search.is_greedy):
+                for start, samples in itertools.chain(head, pieces):
+                    yield from (_Piece(job, start + offset, part) for offset, part in sounds(samples, self._rate))
+            elif len(head) == 2:
                 stream = Stream(self._model, self._speller, self._decoding, self._precision)
                 for _, samples in itertools.chain(head, pieces):
                     stream.accept(samples, self._rate)
                 job.parts.append(stream.finish())
             else:
-                yield from (_Piece(job, *piece) for piece in itertools.chain(head, pieces))
+                yield from (_Piece(job, *piece) for piece in head)
         except UserError as error:
             job.error = error
 
@@ -175,15 +183,19 @@ class Recognizer:
         with self._precision.context(self._device):
             encoded, lengths = self._model.encode(waveforms, torch.tensor([len(piece.samples) for piece in batch]))
             ranked = search(self._model, encoded, lengths)
+            greedy = ranked[0] if search.is_greedy else greedy_search(self._model, encoded, lengths, self._decoding)
         for item, piece in enumerate(batch):
             try:
-                require_finite(encoded[item, None], [piece.job.name], self._precision)
+                require_finite(encoded[item, None], [str(piece.job.audio or "the array")], self._precision)
             except UserError as error:
                 piece.job.error = error
                 continue
-            drafts = [Draft(self._speller, piece.start).add(found, item) for found in ranked]
-            candidates = [draft.transcript(len(piece.samples) / self._rate) for draft in drafts]
-            piece.job.parts.append(best_of(candidates[:1] + [c for c in candidates[1:] if c.score > -math.inf]))
+            drafts = [Draft(self._speller, piece.start).add(found, item) for found in (greedy, *ranked)]
+            plain, best, *others = (draft.transcript(len(piece.samples) / self._rate) for draft in drafts)
+            # Training text is seldom empty, so a beam finds some word in any noise. Greedy search waits to hear one.
+            piece.job.parts.append(
+                best_of([best, *(c for c in others if c.score > -math.inf)]) if plain.text else plain
+            )
 
 
 def _expanded(source: Source) -> Iterable[Source]:

@@ -29,6 +29,7 @@ def _described(results: Results) -> dict[str, Any]:
     return _counts(scores) | {
         "wer": scores.words.rate,
         "cer": scores.characters.rate,
+        "ser": scores.wrong_sentences / scores.sentences,
         "wer_interval": results.interval,
         "real_time_factor": results.real_time_factor,
         "utterances": [

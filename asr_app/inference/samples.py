@@ -19,7 +19,8 @@ Samples = np.ndarray | Tensor
 Source = str | os.PathLike[str] | Samples
 
 _BLOCK = 1 << 20
-_MOST_CHANNELS = 8
+_MOST_CHANNELS = 2  # More rows are likelier to be a batch.
+_HIGHEST_PEAK = 100  # Louder floats are integers that were never scaled.
 
 
 def blocks_of(source: Source, rate: int | None, model_rate: int) -> Iterator[Tensor]:
@@ -47,13 +48,16 @@ def to_mono(samples: Samples) -> Tensor:
     if samples.dtype.kind != "f" and samples.dtype != np.int16:
         raise UserError(f"samples must be floats at full scale 1, or int16, not {samples.dtype}")
     if not (samples.ndim == 1 or (samples.ndim == 2 and min(samples.shape) <= _MOST_CHANNELS)):
-        raise UserError(f"samples must be one recording of up to {_MOST_CHANNELS} channels, not {samples.shape}")
+        raise UserError(f"samples must be one mono or stereo recording, not {samples.shape}; give a batch as a list")
     if not samples.size:
         return torch.zeros(0, dtype=torch.float32)
     values = samples.astype(np.float32, order="C") / np.float32(32768 if samples.dtype == np.int16 else 1)
     if values.ndim == 2:
         values = mono(values if values.shape[1] <= values.shape[0] else values.T)
-    return _finite(values, "the array")
+    checked = _finite(values, "the array")
+    if (peak := max(values.max(), -values.min())) > _HIGHEST_PEAK:
+        raise UserError(f"floats must have a full scale of 1, but these reach {peak:.0f}; divide 16-bit ones by 32768")
+    return checked
 
 
 def _finite(values: np.ndarray, name: object) -> Tensor:

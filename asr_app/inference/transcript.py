@@ -1,6 +1,7 @@
 """From tokens to timed words."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from asr_app.data.tokenizer import BLANK, Tokenizer
 from asr_app.decoding.hypotheses import Hypotheses
@@ -19,9 +20,10 @@ class Word:
 @dataclass(frozen=True)
 class Transcript:
     text: str
-    score: float  # A log-probability.
+    score: float  # A log-probability, plus any hotwords' bonus.
     words: tuple[Word, ...] = ()
     alternatives: tuple["Transcript", ...] = ()  # The runners-up of a beam search, the likeliest first.
+    audio: Path | None = None  # The file, if it came from one.
 
 
 class Speller:

@@ -1,6 +1,7 @@
 """What each precision setting means, and which suits a device. Training and inference both read this table."""
 
 import logging
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -64,10 +65,9 @@ def choose_device(key: str, name: str) -> torch.device:
     """Parses the value of the config key `key`. "auto" is CUDA if there is a GPU, and otherwise the CPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device("cuda" if name == "gpu" else name)
-    except RuntimeError:
-        raise UserError(f"{key}={name} is not a device; use auto, cpu or cuda") from None
+    if not re.fullmatch(r"gpu|(cpu|cuda)(:(0|[1-9]\d?))?", name):
+        raise UserError(f"{key}={name} is not a device that asr_app runs on; use auto, cpu or cuda")
+    device = torch.device("cuda" if name == "gpu" else name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"{key}={name}, but torch sees {torch.cuda.device_count()} GPUs; use {key}=cpu")
     return device

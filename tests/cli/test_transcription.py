@@ -22,6 +22,12 @@ def test_one_file_prints_its_text_and_a_folder_names_each(use):
     assert use("audio=calls", "decoding=greedy")[:2] == (0, "calls/a.wav\tdo re\ncalls/old/b.flac\tfa mi fa\n")
 
 
+@pytest.mark.parametrize("name", ["café (2).wav", 'o\'brien, "jr".wav', "a=b [1].wav", "1,2.wav"])
+def test_a_files_name_needs_no_quotes_for_hydra(use, tmp_path, name):
+    (tmp_path / "calls" / "a.wav").rename(tmp_path / name)
+    assert use(f"audio={name}")[:2] == (0, "do re\n")
+
+
 def test_a_bad_file_is_reported_and_the_rest_are_done(use, tmp_path):
     (tmp_path / "calls" / "broken.wav").write_text("no audio here")
     status, out, errors = use("audio=calls", "format=json")
@@ -45,6 +51,10 @@ def test_out_mirrors_the_folder_and_overwrites_nothing(use, tmp_path, kind, star
         ("audio=gone.wav", "gone.wav does not exist"),
         ("audio=calls format=doc", "choose one of: text, json"),
         ("audio=calls format=srt", "give out=DIR"),
+        ("audio=[calls,calls/a.wav] format=ctm", "have the same name"),
+        ("audio=calls/a.wav format=srt out=a.srt", "out must be a folder"),
+        ("audio=calls device=mps", "use auto, cpu or cuda"),
+        ("audio=calls decoding.hotwords=[do,xyz's]", "cannot be spelt"),
         ("audio=calls decoding.hotwords=[xyz]", "'xyz' cannot be spelt"),
         ("audio=calls decoding=greedy decoding.hotwords=[do]", "use decoding=beam"),
     ],

@@ -8,8 +8,11 @@ import soundfile
 import torch
 
 from asr_app import Recognizer, Transcript, TranscriptionError
+from asr_app.data.audio import load_audio
+from asr_app.data.demo import demo_corpus
 from asr_app.errors import UserError
 from asr_app.inference.segments import cut_at_pauses
+from asr_app.inference.silence import sounds
 from asr_app.inference.transcript import join
 from tests.tones import sentence, speak, written_in_time
 
@@ -60,6 +63,7 @@ def test_files_folders_and_arrays_of_any_layout_agree(recognizer, tmp_path):
     arrays = [samples.astype(float), (samples * 32767).astype(np.int16), np.stack([samples] * 2), samples[:, None]]
     inputs = [tmp_path, str(tmp_path / "a.flac"), *arrays, torch.from_numpy(samples)[None]]
     assert texts(recognizer.transcribe(iter(inputs), 16000)) == [TEXT] * 8
+    assert [found.audio for found in recognizer.transcribe(tmp_path)] == [tmp_path / "a.flac", tmp_path / "deep/b.WAV"]
     assert texts(recognizer.transcribe(speak(TEXT, 22050)[0], 22050)) == [TEXT]
 
 
@@ -73,12 +77,12 @@ def test_a_bad_input_is_named_and_the_rest_are_done(recognizer, tmp_path):
     soundfile.write(tmp_path / "cut.wav", samples, 16000)
     (tmp_path / "cut.wav").write_bytes((tmp_path / "cut.wav").read_bytes()[:9000])
     (tmp_path / "empty").mkdir()
-    bad = [tmp_path / "gone.wav", tmp_path / "cut.wav", samples * np.nan, samples.astype(int), np.zeros((20, 900))]
+    bad = [tmp_path / "gone.wav", tmp_path / "cut.wav", samples * np.nan, samples.astype(int), np.zeros((3, 900))]
     with pytest.raises(TranscriptionError, match=r"input 1: .*gone.wav does not exist") as caught:
-        recognizer.transcribe([samples, *bad, tmp_path / "empty", samples], 16000)
+        recognizer.transcribe([samples, *bad, samples * 32768, tmp_path / "empty", samples], 16000)
     first, *errors, last = pickle.loads(pickle.dumps(caught.value)).results
     assert texts([first, last]) == [TEXT, TEXT]
-    causes = ["does not exist", "cut short", "not finite", "not int64", "8 channels", "holds no audio"]
+    causes = ["does not exist", "cut short", "not finite", "not int64", "batch as a list", "by 32768", "holds no audio"]
     assert [cause for cause, error in zip(causes, errors, strict=True) if cause not in str(error)] == []
 
 
@@ -95,6 +99,8 @@ def test_a_hotword_wins_a_close_call_and_leaves_other_calls_alone(tone_model):
     for phrase in ("do re fa", "do mi fa"):
         assert texts(recognizer.transcribe(either, 16000, hotwords=[phrase.upper()])) == [phrase]
     assert recognizer.transcribe(either, 16000) == before
+    plain, boosted = (recognizer.transcribe(speak(TEXT)[0], 16000, words)[0].score for words in ((), ["mi"]))
+    assert boosted - plain == pytest.approx(3 * len("▁mi"), abs=0.1)
 
 
 @pytest.mark.parametrize("run", ["tone_model", "streaming_tone_model"])
@@ -114,6 +120,35 @@ def test_pieces_cover_a_recording_without_pauses_exactly_once(samples):
     assert torch.equal(torch.cat(pieces), samples)
     assert max(map(len, pieces)) <= 16000
     assert list(starts) == pytest.approx(np.cumsum([0, *map(len, pieces[:-1])]) / 8000)
+
+
+@pytest.mark.parametrize("level", [0, 0.002])
+def test_long_silences_are_left_out_and_times_still_count_them(recognizer, level):
+    (samples, starts), silence = speak(TEXT), np.random.default_rng(1).normal(0, level, 9 * 16000)
+    found, nothing = recognizer.transcribe([np.concatenate([silence, samples] * 2 + [silence]), silence], 16000)
+    assert (found.text, nothing.text, nothing.score) == (f"{TEXT} {TEXT}", "", 0)
+    assert written_in_time(found.words, [at + start for at in (9, 18 + len(samples) / 16000) for start in starts])
+
+
+@pytest.mark.parametrize(("gain", "noise"), [(1, 0), (0.001, 0), (1, 0.01)])
+def test_quiet_or_noisy_speech_is_not_taken_for_silence(gain, noise):
+    speech = torch.cat([load_audio(demo_corpus("test")[index].audio, 16000) for index in range(8)])
+    ((start, kept),) = sounds(gain * speech + noise * torch.randn_like(speech), 16000)
+    assert (start, len(kept)) == (0, len(speech))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"), [({"beam_size": "4"}, "must be a whole number"), ({"beam": 4}, "choose one of")]
+)
+def test_a_bad_decoding_setting_is_named(tone_model, changes, message):
+    with pytest.raises(UserError, match=message):
+        Recognizer.load(tone_model, decoding=changes)
+
+
+def test_a_beam_size_asks_a_streaming_model_for_a_beam(streaming_tone_model):
+    for size, others in ((None, False), (4, True)):
+        recognizer = Recognizer.load(streaming_tone_model, decoding={"beam_size": size})
+        assert bool(recognizer.transcribe(speak(TEXT)[0], 16000)[0].alternatives) == others
 
 
 def test_a_joined_recordings_alternatives_are_its_best_combinations():
