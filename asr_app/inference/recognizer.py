@@ -21,7 +21,6 @@ from asr_app.errors import UserError
 from asr_app.inference.encoding import require_finite
 from asr_app.inference.samples import Samples, Source, blocks_of
 from asr_app.inference.segments import cut_at_pauses
-from asr_app.inference.silence import sounds
 from asr_app.inference.stream import Stream
 from asr_app.inference.transcript import Draft, Speller, Transcript, best_of, join
 from asr_app.model.checkpoint import Checkpoint, load_checkpoint
@@ -160,18 +159,17 @@ class Recognizer:
     def _pieces(self, job: _Job, source: Source, sample_rate: int | None, search: Search) -> Iterator[_Piece]:
         """What is to be decoded in batches. What a stream could decode is left whole, and gets its text."""
         try:
-            pieces = cut_at_pauses(blocks_of(source, sample_rate, self._rate), self._rate, self._piece_seconds)
+            streamable = self._checkpoint.model.streaming and search.is_greedy
+            blocks = blocks_of(source, sample_rate, self._rate)
+            pieces = cut_at_pauses(blocks, self._rate, self._piece_seconds, skip_silence=not streamable)
             head = list(itertools.islice(pieces, 2))
-            if not (self._checkpoint.model.streaming and search.is_greedy):
-                for start, samples in itertools.chain(head, pieces):
-                    yield from (_Piece(job, start + offset, part) for offset, part in sounds(samples, self._rate))
-            elif len(head) == 2:
+            if streamable and len(head) == 2:
                 stream = Stream(self._model, self._speller, self._decoding, self._precision)
                 for _, samples in itertools.chain(head, pieces):
                     stream.accept(samples, self._rate)
                 job.parts.append(stream.finish())
             else:
-                yield from (_Piece(job, *piece) for piece in head)
+                yield from (_Piece(job, *piece) for piece in itertools.chain(head, pieces))
         except UserError as error:
             job.error = error
 

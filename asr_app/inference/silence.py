@@ -1,7 +1,5 @@
 """Finds long silences. A model that was trained on utterances has never heard one, and would write words into it."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,23 +12,21 @@ _ZERO_FRAMES = 7  # Digital silence is left out sooner, and with no margin, as i
 _FLOOR = 1e-12
 
 
-def sounds(samples: Tensor, rate: int) -> Iterator[tuple[float, Tensor]]:
-    """The stretches between long silences: each one's start in seconds, and its samples."""
+def sounds(samples: Tensor, rate: int) -> list[tuple[int, int]]:
+    """Where each stretch between long silences starts and ends, in samples."""
     size = rate // _FRAME_RATE
     if len(samples) < 3 * size:
-        yield 0.0, samples
-        return
+        return [(0, len(samples))]
     # The difference of neighbours removes hum and rumble, whose level wavers.
     energies = samples[: len(samples) // size * size].view(-1, size).double().diff().square().mean(1) + _FLOOR
-    if energies.max() < _STEADY_RATIO * energies.min():
-        return
     steady = _highest(energies, _STEADY_FRAMES) < -_STEADY_RATIO * _highest(-energies, _STEADY_FRAMES)
     kept = _highest(~_spread(steady, _STEADY_FRAMES), 2 * _MARGIN_FRAMES + 1, edge=0) > 0
     kept &= ~_spread(_highest(energies, _ZERO_FRAMES) < 2 * _FLOOR, _ZERO_FRAMES)
-    for first, last in F.pad(kept, (1, 1)).diff().nonzero().view(-1, 2).tolist():
-        found = samples[first * size : None if last == len(kept) else last * size]
-        if energies[first:last].max() >= _STEADY_RATIO * energies[first:last].min():
-            yield first * size / rate, found
+    return [
+        (first * size, len(samples) if last == len(kept) else last * size)
+        for first, last in F.pad(kept, (1, 1)).diff().nonzero().view(-1, 2).tolist()
+        if energies[first:last].max() >= _STEADY_RATIO * energies[first:last].min()
+    ]
 
 
 def _highest(values: Tensor, width: int, edge: float = torch.inf) -> Tensor:

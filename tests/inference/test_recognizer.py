@@ -116,7 +116,7 @@ def test_a_long_recording_loses_and_doubles_no_word(request, run, tmp_path):
 
 @pytest.mark.parametrize("samples", [torch.zeros(90001), torch.randn(90001), torch.arange(90001.0)])
 def test_pieces_cover_a_recording_without_pauses_exactly_once(samples):
-    starts, pieces = zip(*cut_at_pauses(samples.split(7001), 8000, 2.0), strict=True)
+    starts, pieces = zip(*cut_at_pauses(samples.split(7001), 8000, 2.0, skip_silence=False), strict=True)
     assert torch.equal(torch.cat(pieces), samples)
     assert max(map(len, pieces)) <= 16000
     assert list(starts) == pytest.approx(np.cumsum([0, *map(len, pieces[:-1])]) / 8000)
@@ -133,8 +133,7 @@ def test_long_silences_are_left_out_and_times_still_count_them(recognizer, level
 @pytest.mark.parametrize(("gain", "noise"), [(1, 0), (0.001, 0), (1, 0.01)])
 def test_quiet_or_noisy_speech_is_not_taken_for_silence(gain, noise):
     speech = torch.cat([load_audio(demo_corpus("test")[index].audio, 16000) for index in range(8)])
-    ((start, kept),) = sounds(gain * speech + noise * torch.randn_like(speech), 16000)
-    assert (start, len(kept)) == (0, len(speech))
+    assert sounds(gain * speech + noise * torch.randn_like(speech), 16000) == [(0, len(speech))]
 
 
 @pytest.mark.parametrize(
