@@ -8,7 +8,7 @@ from typing import Any
 
 from asr_app.errors import UserError, require_choice, require_positive, require_range
 
-_CTC_WEIGHT = 0.5  # Where none is given, and the model has the head.
+_CTC_WEIGHT = 0.3  # Where none is given, and the model has the head.
 
 
 @dataclass(frozen=True)

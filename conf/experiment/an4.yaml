@@ -10,7 +10,12 @@ augmentation:
   warp_bins: 6
   equalization: 0.3
   mix_probability: 0.6
+  time_masks_per_second: 1.6
+model:
+  predictor:
+    dropout: 0.2
 optimizer:
+  weight_decay: 0.3
   ema_decay: 0.999
 trainer:
-  max_epochs: 100
+  max_epochs: 80
