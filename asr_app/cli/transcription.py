@@ -41,7 +41,7 @@ def run_transcription(settings: TranscriptionSettings, show: ShowProgress) -> No
     if settings.out is None and settings.format == "ctm" and len({file.stem for file in files}) < len(files):
         raise UserError("some recordings have the same name, so one CTM would mix them; give out=DIR")
     targets = None if settings.out is None else _targets(names, Path(settings.out).expanduser(), settings.format)
-    precision = settings.precision and settings.precision.name
+    precision = None if settings.precision is None else settings.precision.name
     recognizer = Recognizer.load(settings.checkpoint, settings.device, precision, asdict(settings.decoding))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # A file's name may be in any encoding.

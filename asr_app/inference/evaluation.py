@@ -38,7 +38,9 @@ class Evaluator:
         no_tokens = np.zeros(len(corpus), dtype=int)
         plan = plan_batches(corpus.durations, no_tokens, self.batching, checkpoint.model.frame_rate)
         loader = checkpoint.dataset(corpus).loader([Order(indices) for indices in plan], self.workers, device)
-        counts, references, hypotheses = [], [], []
+        counts: list[torch.Tensor] = []
+        references: list[str] = []
+        hypotheses: list[str] = []
         began = time.perf_counter()
         for done, loaded in enumerate(loader, 1):
             batch = unwrap(loaded).to(device)

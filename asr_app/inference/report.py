@@ -20,7 +20,7 @@ small { color: #566170 } summary { cursor: pointer; margin: 1rem 0 }
 .panels { display: grid; grid-template-columns: repeat(auto-fit, minmax(18rem, 1fr)); gap: 0 2.5rem }
 table { border-collapse: collapse; width: 100% } td, th { padding: 1px .4rem 1px 0; text-align: left }
 th { font-weight: normal; color: #566170 } .number { text-align: right; white-space: nowrap }
-.track { width: 45% } .bar { height: .8rem; background: #1f6fb2 }
+.track { width: 35% } .bar { height: .8rem; background: #1f6fb2 }
 .utterance { padding: .45rem 0; border-top: 1px solid #e6eaef }
 .pairs { display: flex; flex-wrap: wrap; gap: .3rem .15rem; font-family: ui-monospace, monospace }
 .pairs > span { display: grid; padding: 0 .25rem; border-radius: 3px }
