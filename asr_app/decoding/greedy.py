@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from asr_app.data.tokenizer import BLANK
 from asr_app.decoding.config import DecodingConfig
@@ -19,61 +20,60 @@ def greedy_search(model: Transducer, encoded: Tensor, lengths: Tensor, config: D
 class GreedySearch:
     """Blanks leave the predictor's output as it is, so a whole window of frames is scored against it at once.
 
-    Each turn writes one label for every unfinished item, and runs the predictor once.
+    In each turn, every unfinished item writes the first label in its window, or else moves past the window.
     """
 
     def __init__(self, model: Transducer, config: DecodingConfig) -> None:
         self._model, self._config = model, config
-        self._history: tuple[Tensor, Tensor] | None = None  # The predictor's output and state.
+        self._history: tuple[Tensor, Tensor] | None = None  # The predictor's projected output, and its state.
 
     @torch.no_grad()
     def advance(self, encoded: Tensor, lengths: Tensor) -> Hypotheses:
         """The tokens of these frames. With a batch of one, a further call goes on from where this one ends."""
-        predictor, joiner = self._model.predictor, self._model.joiner
-        encoder_out, lengths = joiner.encoder_projection(encoded), lengths.to(encoded.device)
-        label = torch.full((len(encoded),), BLANK, device=encoded.device)
-        predicted, state = self._history or predictor.step(label, predictor.empty_state(len(encoded)))
-        frame, written_here = torch.zeros_like(label), torch.zeros_like(label)
-        scores = torch.zeros_like(label, dtype=torch.float64)
-        columns = []
-        while True:
-            predictor_out = joiner.predictor_projection(predicted)
-            label, found_at, confidence = self._next_label(encoder_out, predictor_out, frame, lengths, scores)
-            columns.append((label, found_at, confidence))
-            if not (label != BLANK).any():
-                break
-            predicted, state = predictor.step(label, state)
-            written_here = torch.where(found_at == frame, written_here, 0) + 1
-            full = written_here >= self._config.max_symbols_per_frame
-            frame, written_here = found_at + full, written_here.masked_fill(full, 0)
-        self._history = predicted, state
-        tokens, frames, sureness = (torch.stack(column, dim=1)[:, :-1] for column in zip(*columns, strict=True))
-        return Hypotheses(tokens, frames, sureness, scores)
-
-    def _next_label(
-        self, encoder_out: Tensor, predictor_out: Tensor, frame: Tensor, lengths: Tensor, scores: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each item's first label at or after `frame`, where it is, and its confidence. Adds the path to `scores`.
-
-        Items that reach their end get the blank.
-        """
-        label, frame = torch.full_like(frame, BLANK), frame.clone()
-        confidence = torch.zeros_like(frame, dtype=torch.float32)
-        window = torch.arange(_WINDOW, device=frame.device)
-        searching = (frame < lengths).nonzero()[:, 0]
-        while len(searching):
-            places, ends = frame[searching, None] + window, lengths[searching, None]
-            logits = self._model.joiner(
-                encoder_out[searching[:, None], places.minimum(ends - 1)], predictor_out[searching, None]
-            )
+        (batch, frames, _), device = encoded.shape, encoded.device
+        # Places count through all the items' frames, so that one index finds a row. A window may run over an end.
+        encoder_out = F.pad(self._model.joiner.encoder_projection(encoded).flatten(0, 1), (0, 0, 0, _WINDOW))
+        items, window = torch.arange(batch, device=device), torch.arange(_WINDOW, device=device)
+        place, end, written_here = items * frames, items * frames + lengths.to(device), torch.zeros_like(items)
+        if self._history is None:
+            self._history = self._predict(torch.full_like(items, BLANK), self._model.predictor.empty_state(batch))
+        predictor_out, state = self._history
+        turns = []
+        while len(items):
+            places = place[:, None] + window
+            logits = self._model.joiner(F.embedding(places, encoder_out), predictor_out[:, None])
             log_probs = log_probabilities(logits, self._config.blank_penalty)
             gains, best = log_probs.max(2)
-            found, first = ((best != BLANK) & (places < ends)).max(1)
-            passed = torch.where(found, first, _WINDOW)
-            chosen = torch.arange(len(first), device=frame.device), first
-            label[searching] = written = best[chosen]
-            confidence[searching] = confidences(log_probs[chosen], written).float()
-            scores[searching] += gains.masked_fill((window > passed[:, None]) | (places >= ends), 0).sum(1)
-            frame[searching] = reached = places[:, 0] + passed
-            searching = searching[~found & (reached < ends[:, 0])]
-        return label, frame, confidence
+            beyond = places >= end[:, None]
+            found, first = (best.masked_fill_(beyond, BLANK) != BLANK).max(1)
+            passed, chosen = torch.where(found, first, _WINDOW), (torch.arange(len(items), device=device), first)
+            label, place = best[chosen], place + passed
+            gain = gains.masked_fill_(beyond | (window > passed[:, None]), 0).sum(1)
+            turns.append((items, label, place, confidences(log_probs[chosen], label), gain))
+
+            after = self._predict(label, state)
+            predictor_out = torch.where(found[:, None], after[0], predictor_out)
+            state = torch.where(found.view(-1, *[1] * (state.dim() - 1)), after[1], state)
+            self._history = predictor_out, state
+            written_here = written_here * (passed == 0) + found
+            full = written_here >= self._config.max_symbols_per_frame
+            place, written_here = place + full, written_here * ~full
+            if len(left := (place < end).nonzero()[:, 0]) < len(items):
+                items, place, end, written_here, predictor_out, state = (
+                    field.index_select(0, left) for field in (items, place, end, written_here, predictor_out, state)
+                )
+        return _collect(turns, batch, frames)
+
+    def _predict(self, labels: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        output, state = self._model.predictor.step(labels, state)
+        return self._model.joiner.predictor_projection(output), state
+
+
+def _collect(turns: list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]], batch: int, frames: int) -> Hypotheses:
+    """Puts each item's labels in its row, without the turns in which it wrote none."""
+    items, *fields = (torch.cat(field) for field in zip(*turns, strict=True))
+    numbers = torch.cat([torch.full_like(turn[0], number) for number, turn in enumerate(turns)])
+    tokens, places, sureness, gains = (f.new_zeros((batch, len(turns))).index_put_((items, numbers), f) for f in fields)
+    order = (tokens == BLANK).byte().argsort(dim=1, stable=True)[:, : int((tokens != BLANK).sum(1).max())]
+    tokens, places, sureness = (field.gather(1, order) for field in (tokens, places, sureness))
+    return Hypotheses(tokens, places % frames, sureness.float(), gains.double().sum(1))

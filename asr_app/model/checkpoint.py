@@ -119,8 +119,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
             contents["heads"],
             Tokenizer(contents["tokenizer"].numpy().tobytes()),
             TextNormalizer(**contents["text"]),
-            *(contents[key] for key in ("decoding", "test_set", "weights", "averaged_weights", "training")),
-            contents.get("longest_seconds"),
+            longest_seconds=contents.get("longest_seconds"),
+            **{key: contents[key] for key in ("decoding", "test_set", "weights", "averaged_weights", "training")},
         )
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} has fields that this asr_app does not know ({error}); upgrade asr_app") from None
