@@ -30,4 +30,6 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
-            assert anchor in [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target.read_text(), re.M)]
+            assert anchor in [
+                h.strip("`").lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            ]

@@ -62,7 +62,7 @@ def test_the_advice_for_a_large_corpus_is_what_its_recipe_sets(hours):
     assert size_advice(1) is None
 
 
-def test_a_run_lists_bad_rows_resumes_after_its_corpus_moves_and_refuses_other_data(tmp_path, log):
+def test_a_run_lists_bad_rows_resumes_after_its_corpus_moves_and_refuses_other_data(tmp_path, log, capsys):
     def run(folder, steps):
         data = (f"data.train=[{folder}/m.jsonl]", f"data.test={folder}/test.jsonl", "text.case=upper", "model=tiny")
         return train(settings(*data, f"run_dir={tmp_path}/run", f"trainer.max_steps={steps}", *ON_CPU), quietly)
@@ -83,7 +83,9 @@ def test_a_run_lists_bad_rows_resumes_after_its_corpus_moves_and_refuses_other_d
         name="evaluate",
         schema=EvaluationSettings,
     )
-    assert run_evaluation(evaluation, quietly).words.reference_length == scores.words.reference_length == 4
+    run_evaluation(evaluation, quietly)
+    assert capsys.readouterr().out.startswith(str(scores))
+    assert scores.words.reference_length == 4
     write_manifest(new / "m.jsonl", rows[:5])
     with pytest.raises(UserError, match=r"data\.train was 9 utterances"):
         run(new, 3)

@@ -48,6 +48,7 @@ def test_a_run_leaves_checkpoints_settings_and_curves(unbroken):
 def test_a_run_stopped_at_every_step_ends_bit_identical(micro, tmp_path, precision, workers):
     settings = [*micro, f"precision={precision}", "precision.growth_interval=2", "trainer.max_epochs=2"]
     settings += ["trainer.accumulate_grad_batches=2"]
+    handler = signal.getsignal(signal.SIGINT)
     whole = run(tmp_path / "whole", *settings)
     for step in range(1, whole.training["progress"]["step"] + 1):
         fault = (Terminate, Interrupt)[step % 2](step)
@@ -59,7 +60,7 @@ def test_a_run_stopped_at_every_step_ends_bit_identical(micro, tmp_path, precisi
     assert [resumed.training[key] for key in ("progress", "scaler")] == [
         whole.training[key] for key in ("progress", "scaler")
     ]
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.parametrize("hook", ["on_validation_start", "on_validation_end"])
