@@ -70,7 +70,13 @@ ASR_INLINE Floats widen(HalfWords x, BFloat16) { return Floats(extend_words(x) <
 ASR_INLINE HalfWords narrow(Floats x, BFloat16) {
   const Words bits = Words(x);
   const Words nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-  return __builtin_convertvector(x == x ? nearest_even : Words{} + 0x7fc0, HalfWords);
+  const Words rounded = x == x ? nearest_even : Words{} + 0x7fc0;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return HalfWords(
+      _mm_packus_epi32(_mm256_castsi256_si128(__m256i(rounded)), _mm256_extracti128_si256(__m256i(rounded), 1)));
+#else
+  return __builtin_convertvector(rounded, HalfWords);
+#endif
 }
 
 ASR_INLINE Floats widen(HalfWords x, Float16) {
