@@ -8,7 +8,8 @@ from typing import Any
 
 from asr_app.errors import UserError, require_choice, require_positive, require_range
 
-_CTC_WEIGHT = 0.3  # Where none is given, and the model has the head.
+# Where none is given, and the model has the head. Checkpoints store None, so another value would change their results.
+_CTC_WEIGHT = 0.3
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 # @package _global_
-# With 40 minutes of speech, augmentation matters more than the model. Chosen on the validation set.
+# Strong augmentation and weight decay, for 40 minutes of speech. Chosen on the validation set.
 defaults:
   - override /data: an4
   - override /optimizer: muon

@@ -1,3 +1,5 @@
+import numpy as np
+import onnxruntime
 import pytest
 import sherpa_onnx
 
@@ -28,6 +30,14 @@ def test_sherpa_onnx_gives_our_transcripts_singly_and_in_a_batch(request, run, t
         assert [stream.result.text.strip() for stream in streams] == [found.text for found in ours]
     # With one symbol a frame, a word that is written in the last frame loses its end.
     assert [len(found.words) for found in ours] == [len(text.split()) for text in said]
+
+
+def test_a_stored_blank_penalty_is_built_into_the_joiner(tmp_path):
+    checkpoint = micro_checkpoint("decoding.blank_penalty=1.5")
+    joiner = onnxruntime.InferenceSession(export_onnx(checkpoint, tmp_path)[2], providers=["CPUExecutionProvider"])
+    zeros = np.zeros((1, 16), dtype=np.float32)
+    logits = joiner.run(None, {"encoder_out": zeros, "decoder_out": zeros})[0][0]
+    assert checkpoint.weights["joiner.output.bias"].numpy() - logits == pytest.approx([1.5] + [0] * (len(logits) - 1))
 
 
 def test_an_lstm_is_refused_with_the_reason(tmp_path):
