@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from asr_app.model.encoders.base import Encoder
     from asr_app.model.encoders.registry import register_encoder
     from asr_app.recognition.recognizer import Recognizer, TranscriptionError
-    from asr_app.recognition.stream import Stream
+    from asr_app.recognition.streaming.stream import Stream
     from asr_app.recognition.transcript import Transcript, Word
 
 __all__ = [
@@ -26,7 +26,7 @@ __all__ = [
 _HOMES = {
     "Encoder": "model.encoders.base",
     "Recognizer": "recognition.recognizer",
-    "Stream": "recognition.stream",
+    "Stream": "recognition.streaming.stream",
     "Transcript": "recognition.transcript",
     "TranscriptionError": "recognition.recognizer",
     "Word": "recognition.transcript",

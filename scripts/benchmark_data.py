@@ -27,7 +27,7 @@ from asr_app.batching.dataset import BatchDataset, BatchRequest, unwrap
 from asr_app.batching.plan import plan_batches
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.demo import demo_corpus
-from asr_app.corpus.readers.detection import read_corpus
+from asr_app.corpus.discovery.detection import read_corpus
 from asr_app.corpus.splits import load_splits, load_test_set
 from asr_app.corpus.utterances import Corpus
 from asr_app.text.normalizer import TextNormalizer

@@ -20,9 +20,9 @@ from asr_app.batching.plan import plan_batches
 from asr_app.checkpoint.file import load_checkpoint
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.splits import load_test_set
-from asr_app.decoding.beam import beam_search
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import greedy_search
+from asr_app.decoding.searches.beam import beam_search
+from asr_app.decoding.searches.greedy import greedy_search
 from asr_app.metrics import word_errors
 from asr_app.model.transducer import Transducer
 from asr_app.text.tokenizer import BLANK

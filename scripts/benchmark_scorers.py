@@ -16,9 +16,9 @@ from asr_app.checkpoint.file import load_checkpoint
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.splits import load_test_set
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.hotwords import Hotwords
+from asr_app.decoding.scorers.hotwords import Hotwords
+from asr_app.decoding.scorers.sources import weighted_phrases
 from asr_app.decoding.search import Search
-from asr_app.decoding.sources import weighted_phrases
 from asr_app.progress import quietly
 from asr_app.text.ngrams import END, NGrams, estimate
 from asr_app.text.normalizer import TextNormalizer

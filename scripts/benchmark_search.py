@@ -11,9 +11,9 @@ import torch
 from benchmark_step import VOCABULARY, recipe_for
 from benchmarking import LIBRISPEECH_SIZES, Benchmark
 
-from asr_app.decoding.beam import beam_search
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import greedy_search
+from asr_app.decoding.searches.beam import beam_search
+from asr_app.decoding.searches.greedy import greedy_search
 from asr_app.hardware.precision import choose_precision
 from asr_app.model.transducer import Transducer
 from asr_app.text.tokenizer import BLANK

@@ -16,9 +16,9 @@ from asr_app.batching.batch import Batch
 from asr_app.cli.settings import parse
 from asr_app.hardware.memory import reuse_cpu_memory
 from asr_app.model.transducer import Transducer
-from asr_app.training.objective import training_costs
-from asr_app.training.optimizer import MasterOptimizer
+from asr_app.training.optim.optimizer import MasterOptimizer
 from asr_app.training.recipe import Recipe
+from asr_app.training.step.objective import training_costs
 
 VOCABULARY = 500
 Costs = Callable[[Transducer, Tensor, Tensor, Batch], Tensor]

@@ -79,7 +79,7 @@ def main() -> None:
         common += [f"trainer.accelerator={benchmark.device.type}", "+callbacks.timer._target_=__main__.Timer"]
 
         def measure(name: str, override: str, against: list[Result], peer: bool = False) -> Result:
-            exact = mock.patch("asr_app.training.objective._exact_costs", lambda *a: torchaudio_costs(*a[:4]))
+            exact = mock.patch("asr_app.training.step.objective._exact_costs", lambda *a: torchaudio_costs(*a[:4]))
             try:
                 with exact if peer else nullcontext():
                     asr_app.fit(*common, *benchmark.options.overrides, override, f"run_dir={scratch}/{name}")

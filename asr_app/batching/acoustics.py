@@ -10,10 +10,10 @@ from asr_app.audio.files import AudioFile, load_audio
 from asr_app.audio.folders import audio_files
 from asr_app.augmentation.acoustics import reverberated, with_noise
 from asr_app.augmentation.config import AugmentationConfig
-from asr_app.corpus.cache import Cache
+from asr_app.corpus.check.cache import Cache
+from asr_app.corpus.check.measuring import measure_files
 from asr_app.corpus.config import as_list
 from asr_app.corpus.limits import MAX_RECORDING_SECONDS, MAX_RESPONSE_SECONDS
-from asr_app.corpus.measuring import measure_files
 from asr_app.corpus.utterances import Corpus, Utterance
 from asr_app.errors import UserError
 from asr_app.outputs import one_line

@@ -13,18 +13,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from asr_app.audio.levels import Levels
 from asr_app.batching.dataset import BatchDataset
-from asr_app.checkpoint.hub import as_written, is_transformers_model
 from asr_app.checkpoint.migrations import FORMAT_VERSION, migrate
-from asr_app.checkpoint.parakeet import read_parakeet
 from asr_app.checkpoint.weights import allocating_at_most, require_finite
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
-from asr_app.model.config import PARAKEET, Architecture
+from asr_app.model.config import Architecture
 from asr_app.model.encoders.lora import merged
+from asr_app.model.traits import ModelTraits
 from asr_app.model.transducer import Transducer
 from asr_app.paths import user_path
+from asr_app.pretrained.hub import as_written, is_transformers_model
+from asr_app.pretrained.parakeet import read_parakeet
 from asr_app.text.ngrams import NGrams
 from asr_app.text.normalizer import TextNormalizer, stored_normalizer
 from asr_app.text.tokenizer import Tokenizer
@@ -51,9 +51,8 @@ class Checkpoint:
     weights: dict[str, Tensor]
     averaged_weights: dict[str, Tensor] | None = None
     training: dict[str, Any] | None = None  # What resuming needs; inference ignores it.
-    levels: Levels = field(default=Levels(), kw_only=True)
+    traits: ModelTraits = field(default=ModelTraits(), kw_only=True)
     training_words: Tensor | None = field(default=None, kw_only=True)  # Their checksums, for the error report.
-    longest_seconds: float | None = None  # Of the training utterances. Long audio is cut into pieces like them.
     language_model: NGrams | None = None
     adaptation: dict[str, Any] | None = None  # A run from a pretrained model keeps its defaults here, and its start.
 
@@ -65,7 +64,7 @@ class Checkpoint:
         require_finite(weights)
         with allocating_at_most(weights):
             model = Transducer(self.model, len(self.tokenizer), self.heads)
-        model.ngrams = self.language_model
+        model.traits, model.ngrams = self.traits, self.language_model
         try:
             model.to(dtype).load_state_dict(weights)
         except RuntimeError as error:
@@ -77,8 +76,8 @@ class Checkpoint:
 
     @property
     def hypothesis_rules(self) -> TextNormalizer | None:
-        """What its output passes through before it is scored. Parakeet writes capitals and punctuation of its own."""
-        return self.normalizer if self.model.encoder_kind == PARAKEET else None
+        """What its output passes through before it is scored."""
+        return self.normalizer if self.traits.is_styled else None
 
     def scored_text(self, tokens: Sequence[int]) -> str:
         text = self.tokenizer.decode(list(tokens))
@@ -100,12 +99,11 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, keep_old_as: Path | None
         "text": asdict(checkpoint.normalizer),
         "decoding": checkpoint.decoding,
         "test_set": checkpoint.test_set,
-        "levels": asdict(checkpoint.levels),
+        "traits": asdict(checkpoint.traits),
         "weights": checkpoint.weights,
         "averaged_weights": checkpoint.averaged_weights,
         "training": checkpoint.training,
         "training_words": checkpoint.training_words,
-        "longest_seconds": checkpoint.longest_seconds,
         "adaptation": checkpoint.adaptation,
         "language_model": ngrams_as_tensors(checkpoint.language_model),
     }
@@ -162,9 +160,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
             contents["heads"],
             Tokenizer(contents["tokenizer"].numpy().tobytes()),
             stored_normalizer(contents["text"]),
-            levels=Levels(**contents.get("levels", {})),
+            traits=ModelTraits.from_dict(contents["traits"]),
             training_words=contents.get("training_words"),
-            longest_seconds=contents.get("longest_seconds"),
             adaptation=contents.get("adaptation"),
             language_model=ngrams_from_tensors(contents.get("language_model")),
             **{key: contents[key] for key in ("decoding", "test_set", "weights", "averaged_weights", "training")},

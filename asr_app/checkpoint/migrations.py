@@ -39,8 +39,22 @@ def _encoder_owns_its_front_end(old: Contents) -> Contents:
     }
 
 
+def _model_states_its_traits(old: Contents) -> Contents:
+    """Version 3 stores what version 2 worked out from the encoder's kind."""
+    kind, settings = old["model"]["encoder_kind"], old["model"]["encoder_settings"]
+    is_parakeet = kind == "transformers.parakeet"
+    traits = {
+        "is_styled": is_parakeet,
+        "is_greedy": is_parakeet or (kind == "transformer" and settings["streaming"]),
+        "ctc_leads": kind == "transformers.wav2vec2" and settings["new_layers"] is None,
+        "levels": None if is_parakeet else old.get("levels", {"loudness": 0.05, "has_zeros": False}),
+        "longest_seconds": None if is_parakeet else old.get("longest_seconds"),
+    }
+    return old | {"traits": traits}
+
+
 # The first reads version 1. To change the format, add one here, and a run of the new version to tests/stored_runs.
-_MIGRATIONS: tuple[Callable[[Contents], Contents], ...] = (_encoder_owns_its_front_end,)
+_MIGRATIONS: tuple[Callable[[Contents], Contents], ...] = (_encoder_owns_its_front_end, _model_states_its_traits)
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 
 

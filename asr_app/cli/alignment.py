@@ -17,7 +17,7 @@ from asr_app.progress import ShowProgress
 from asr_app.recognition.alignment.aligner import Aligner, Alignment
 from asr_app.recognition.alignment.passages import Passage, passages
 from asr_app.recognition.alignment.script import read_script
-from asr_app.recognition.formats import FORMATS
+from asr_app.recognition.output.formats import FORMATS
 from asr_app.recognition.transcript import Transcript
 from asr_app.text.spacing import joined
 

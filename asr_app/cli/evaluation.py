@@ -13,7 +13,7 @@ from asr_app.batching.config import BatchConfig
 from asr_app.checkpoint.file import Checkpoint, load_checkpoint
 from asr_app.cli.schemas import EvaluationSettings
 from asr_app.corpus.config import DataConfig, as_list
-from asr_app.corpus.readers.detection import read_corpus
+from asr_app.corpus.discovery.detection import read_corpus
 from asr_app.corpus.splits import load_test_set
 from asr_app.corpus.utterances import Corpus
 from asr_app.decoding.config import DecodingConfig
@@ -84,8 +84,8 @@ def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> None:
 
 
 def _evaluator(checkpoint: Checkpoint, device: torch.device, settings: EvaluationSettings) -> Evaluator:
-    decoding = DecodingConfig.changed(checkpoint.decoding, asdict(settings.decoding), checkpoint.model.keeps_ctc_head)
-    decoding = decoding.resolved(checkpoint.heads, checkpoint.model.is_greedy)
+    decoding = DecodingConfig.changed(checkpoint.decoding, asdict(settings.decoding), checkpoint.traits.ctc_leads)
+    decoding = decoding.resolved(checkpoint.heads, checkpoint.traits.is_greedy)
     precision = choose_precision(settings.precision.name, device)
     seconds = settings.batch.max_seconds or recognition_seconds(device, _CPU_BATCH_SECONDS)
     batching = BatchConfig(seconds, settings.batch.max_cells)

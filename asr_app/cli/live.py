@@ -15,9 +15,9 @@ from asr_app.audio.pipes import piped_blocks
 from asr_app.cli.schemas import TranscriptionSettings
 from asr_app.errors import UserError
 from asr_app.outputs import one_line
-from asr_app.recognition.formats import in_parts
+from asr_app.recognition.output.formats import in_parts
 from asr_app.recognition.recognizer import Recognizer
-from asr_app.recognition.stream import Stream
+from asr_app.recognition.streaming.stream import Stream
 from asr_app.recognition.transcript import Transcript
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from hydra.conf import HydraConf
 from hydra.types import RunMode
 
-from asr_app.checkpoint.hub import is_transformers_model
 from asr_app.cli.overrides import key_of
 from asr_app.errors import UserError
 from asr_app.model.config import TRANSFORMER
+from asr_app.pretrained.hub import is_transformers_model
 from asr_app.training.recipe import Recipe
 
 _CHOOSES_DATA = ("experiment", "data", "data.corpus", "data.root", "data.train", "--config-name", "-cn")
@@ -58,7 +58,7 @@ def for_sweep(recipe: Recipe, hydra: HydraConf) -> Recipe:
     if hydra.mode != RunMode.MULTIRUN:
         return recipe
     from asr_app.hardware.devices import choose_device
-    from asr_app.training.cluster import find_layout
+    from asr_app.training.launch.cluster import find_layout
 
     layout = find_layout(recipe.trainer, choose_device("trainer.accelerator", recipe.trainer.accelerator))
     if layout.devices * layout.nodes > 1:

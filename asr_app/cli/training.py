@@ -24,9 +24,9 @@ from asr_app.training.config import AdaptationConfig, flatten
 from asr_app.training.recipe import Recipe
 
 if TYPE_CHECKING:
-    from asr_app.training.data_module import DataModule
-    from asr_app.training.module import TransducerModule
     from asr_app.training.run import Outcome
+    from asr_app.training.step.data_module import DataModule
+    from asr_app.training.step.module import TransducerModule
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +59,9 @@ def build(*overrides: str) -> tuple["TransducerModule", "DataModule"]:
     recipe = _recipe(overrides)
     import torch
 
-    from asr_app.training.assembly import assemble
-    from asr_app.training.preparation import prepare_new
-    from asr_app.training.settling import check_sources, settled
+    from asr_app.training.adaptation.settling import check_sources, settled
+    from asr_app.training.state.resume import prepare_new
+    from asr_app.training.step.build import assemble
 
     with console() as show:
         if unused := [key for key in map(key_of, overrides) if key.split(".")[0] in _TRAINERS_OWN]:

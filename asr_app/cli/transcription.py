@@ -14,7 +14,7 @@ from asr_app.errors import UserError, require_choice
 from asr_app.outputs import one_line, spreadsheet_cell, write_whole
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
-from asr_app.recognition.formats import FORMATS, ctm_name
+from asr_app.recognition.output.formats import FORMATS, ctm_name
 from asr_app.recognition.recognizer import Recognizer
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from asr_app.corpus.cache import hash64
+from asr_app.corpus.check.cache import hash64
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from asr_app.corpus.cache import Cache
-from asr_app.corpus.checking import Checked, check_corpus, shared_audio
+from asr_app.corpus.check.cache import Cache
+from asr_app.corpus.check.checking import Checked, check_corpus, shared_audio
+from asr_app.corpus.check.problems import Problem
+from asr_app.corpus.check.report import describe, require_enough, warn, write_report
 from asr_app.corpus.config import DataConfig, as_list
 from asr_app.corpus.demo import demo_corpus
+from asr_app.corpus.discovery.detection import read_corpus
+from asr_app.corpus.discovery.public_corpora import locate
 from asr_app.corpus.holdout import held_rows, hold_out
 from asr_app.corpus.limits import MAX_TRAINING_SECONDS, MAX_UTTERANCE_SECONDS
-from asr_app.corpus.problems import Problem
-from asr_app.corpus.public_corpora import locate
-from asr_app.corpus.readers.detection import read_corpus
-from asr_app.corpus.report import describe, require_enough, warn, write_report
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
 from asr_app.paths import user_path

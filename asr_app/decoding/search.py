@@ -11,19 +11,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from asr_app.decoding.beam import beam_search
 from asr_app.decoding.config import STORED, TRAINING_TEXT, DecodingConfig, plain
-from asr_app.decoding.ctc_prefix import CtcPrefixScorer
-from asr_app.decoding.ctc_search import best_path, prefix_search
-from asr_app.decoding.greedy import greedy_search
-from asr_app.decoding.hotwords import Hotwords, as_normalised, plain_bonus
 from asr_app.decoding.hypotheses import Hypotheses, log_probabilities
-from asr_app.decoding.language_model import LanguageModel
 from asr_app.decoding.rescoring import ctc_scores, reranked, stacked, transducer_scores
-from asr_app.decoding.scorers import Scorer, whole_scores
-from asr_app.decoding.sources import listed_hotwords, read_language_model, weighted_phrases
+from asr_app.decoding.scorers.base import Scorer, whole_scores
+from asr_app.decoding.scorers.ctc_prefix import CtcPrefixScorer
+from asr_app.decoding.scorers.hotwords import Hotwords, as_normalised, plain_bonus
+from asr_app.decoding.scorers.language_model import LanguageModel
+from asr_app.decoding.scorers.sources import listed_hotwords, read_language_model, weighted_phrases
+from asr_app.decoding.searches.beam import beam_search
+from asr_app.decoding.searches.ctc_search import best_path, prefix_search
+from asr_app.decoding.searches.greedy import greedy_search
 from asr_app.errors import UserError
-from asr_app.model.config import PARAKEET
 from asr_app.model.transducer import Transducer
 from asr_app.text.ngrams import NGrams
 from asr_app.text.normalizer import TextNormalizer
@@ -47,7 +46,7 @@ class Search:
         ngrams: NGrams | None = None,
     ) -> None:
         self._model, self._tokenizer, self._normalizer, self._asked = model, tokenizer, normalizer, config
-        self.config = config = config.resolved(model.heads.keys(), model.architecture.is_greedy)
+        self.config = config = config.resolved(model.heads.keys(), model.traits.is_greedy)
         self.is_greedy, device = config.kind == "greedy", model.joiner.output.weight.device
         # A search adds its scorers to the leading head's own log-probability, so they are divided by its weight.
         weight = config.ctc_weight or 0.0
@@ -62,7 +61,7 @@ class Search:
             scale = config.hotword_bonus / self._lead
             bonuses = {phrase: scale * weight * plain_bonus(phrase) for phrase, weight in weights.items()}
             pieces = tokenizer.piece_bytes()
-            if model.architecture.encoder_kind == PARAKEET:  # It writes capitals and punctuation of its own.
+            if model.traits.is_styled:
                 pieces = [as_normalised(piece, normalizer) for piece in pieces]
             self._scorers.append(Hotwords(bonuses, pieces, device))
 

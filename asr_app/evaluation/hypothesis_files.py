@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from asr_app.corpus.readers.fields import canonical
-from asr_app.corpus.readers.lines import TextFiles
+from asr_app.corpus.manifests.fields import canonical
 from asr_app.errors import UserError
+from asr_app.text.lines import TextFiles
 
 # In groups, of which an earlier one wins. A file with "pred_text" has the reference in "text".
 _IDS = (

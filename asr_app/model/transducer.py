@@ -11,6 +11,7 @@ from asr_app.model.config import Architecture
 from asr_app.model.encoders.registry import build_encoder
 from asr_app.model.joiner import Joiner
 from asr_app.model.predictor import build_predictor
+from asr_app.model.traits import ModelTraits
 from asr_app.text.ngrams import NGrams
 
 
@@ -26,7 +27,8 @@ class Transducer(nn.Module):
         self.joiner = Joiner(architecture.joiner, encoder, predictor, vocabulary, architecture.durations)
         widths = {"ctc": encoder, "simple_encoder": encoder, "simple_predictor": predictor}
         self.heads = nn.ModuleDict({name: nn.Linear(widths[name], vocabulary) for name in sorted(heads)})
-        self.ngrams: NGrams | None = None  # The language model that its checkpoint holds.
+        self.traits = ModelTraits(is_greedy=self.encoder.streaming)  # Until a checkpoint gives its own.
+        self.ngrams: NGrams | None = None  # The language model of its run.
 
     @property
     def frame_rate(self) -> float:
@@ -39,7 +41,7 @@ class Transducer(nn.Module):
         """Zero-padded (B, samples) -> (B, T, encoder width). Lengths are on the CPU."""
         if augmentation is None:
             return self._checked(*self.encoder(waveforms, lengths))
-        with self.encoder._augmenting(augmentation):
+        with self.encoder.augmenting(augmentation):
             return self._checked(*self.encoder(*perturb_speed(waveforms, lengths, augmentation.speeds)))
 
     def _checked(self, encoded: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,12 +22,12 @@ from asr_app.hardware.devices import choose_device, recognition_seconds
 from asr_app.hardware.memory import explaining_memory_errors
 from asr_app.hardware.precision import Precision, choose_precision
 from asr_app.paths import user_path
+from asr_app.recognition.long_audio.pieces import Cutter
 from asr_app.recognition.overflow import overflows
-from asr_app.recognition.pieces import Cutter
 from asr_app.recognition.samples import Samples, Source, blocks_of, is_source
-from asr_app.recognition.stream import Stream, advance_streams
+from asr_app.recognition.streaming.stream import Stream, advance_streams
+from asr_app.recognition.streaming.utterances import RERANKED_SECONDS
 from asr_app.recognition.transcript import Detokenizer, Draft, Transcript, best_of, join
-from asr_app.recognition.utterances import RERANKED_SECONDS
 
 _CPU_BATCH_SECONDS = 120
 
@@ -107,7 +107,7 @@ class Recognizer:
             precision = "32-true" if chosen.type == "cpu" else "auto"
         stored = load_checkpoint(Path(checkpoint))
         changes = {"kind": decoding} if isinstance(decoding, str) else decoding or {}
-        search = DecodingConfig.changed(stored.decoding, changes, stored.model.keeps_ctc_head)
+        search = DecodingConfig.changed(stored.decoding, changes, stored.traits.ctc_leads)
         return cls(stored, chosen, choose_precision(precision, chosen), search, batch_seconds)
 
     def transcribe(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asr_app.errors import UserError, require_choice, require_positive, require_range
-from asr_app.training.progress import Progress
+from asr_app.training.state.progress import Progress
 
 STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_false", "ddp_find_unused_parameters_true")
 

@@ -21,25 +21,25 @@ from asr_app.hardware.memory import explaining_memory_errors, reuse_cpu_memory
 from asr_app.hardware.precision import Precision, choose_precision
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
-from asr_app.training.advice import overfitting_advice, unseen_words_advice
-from asr_app.training.assembly import assemble
-from asr_app.training.calibration import calibrate
+from asr_app.training.adaptation.model_selection import calibrate
+from asr_app.training.adaptation.settling import check_sources, settled
 from asr_app.training.callbacks.checking import check_callbacks, keep_checkpoints_apart
 from asr_app.training.callbacks.compiling import Compiling
+from asr_app.training.callbacks.hints import overfitting_advice, unseen_words_advice
 from asr_app.training.callbacks.memory_probe import LargestBatchFirst
 from asr_app.training.callbacks.pacing import Pacing
 from asr_app.training.callbacks.reporting import Reporting
 from asr_app.training.callbacks.run_state import RunState
 from asr_app.training.callbacks.saving import Saving
-from asr_app.training.loggers import close_logger, open_logger, require_installed
-from asr_app.training.precision import build_plugin
-from asr_app.training.preparation import InitialState, prepare
-from asr_app.training.ranks import ending_together, once
+from asr_app.training.launch.loggers import close_logger, open_logger, require_installed
+from asr_app.training.launch.ranks import ending_together, once
+from asr_app.training.launch.signals import Signals
+from asr_app.training.launch.trainer import PROFILE, build_trainer
 from asr_app.training.recipe import Recipe
-from asr_app.training.run_folder import RunFolder
-from asr_app.training.settling import check_sources, settled
-from asr_app.training.signals import Signals
-from asr_app.training.trainer import PROFILE, build_trainer
+from asr_app.training.state.folder import RunFolder
+from asr_app.training.state.resume import InitialState, prepare
+from asr_app.training.step.build import assemble
+from asr_app.training.step.precision import build_plugin
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import asr_app
 from asr_app.audio.files import AudioFile, load_audio
 from asr_app.checkpoint.file import BEST, FORMAT_VERSION, LAST, load_checkpoint
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import greedy_search
+from asr_app.decoding.searches.greedy import greedy_search
 from asr_app.errors import UserError
 
 # A run of each format version. These files are never regenerated: users have others like them.

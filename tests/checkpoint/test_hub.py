@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from asr_app import Recognizer
-from asr_app.checkpoint.pretrained import read_pretrained
 from asr_app.errors import UserError
+from asr_app.pretrained.reading import read_pretrained
 from asr_app.text.ctc_vocabulary import CtcVocabulary
 from tests.pretrained_models import LETTERS, save_wav2vec2
 from tests.training.runs import free_port

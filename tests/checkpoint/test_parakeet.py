@@ -7,7 +7,7 @@ from asr_app.audio.files import load_audio
 from asr_app.checkpoint.file import load_checkpoint
 from asr_app.corpus.demo import demo_corpus
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.scorers import whole_scores
+from asr_app.decoding.scorers.base import whole_scores
 from asr_app.decoding.search import Search
 from asr_app.errors import UserError
 from tests.factories import write_manifest

@@ -9,7 +9,7 @@ import soundfile
 from hypothesis import settings
 
 from asr_app.corpus.config import DataConfig
-from asr_app.corpus.readers.detection import read_corpus
+from asr_app.corpus.discovery.detection import read_corpus
 from asr_app.corpus.splits import load_splits
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from asr_app.corpus import measuring
-from asr_app.corpus.checking import Checked
+from asr_app.corpus.check import measuring
+from asr_app.corpus.check.checking import Checked
+from asr_app.corpus.check.problems import Problem, ProblemKind
+from asr_app.corpus.check.report import write_report
 from asr_app.corpus.config import DataConfig
-from asr_app.corpus.problems import Problem, ProblemKind
-from asr_app.corpus.report import write_report
 from asr_app.corpus.splits import load_test_set
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError

@@ -4,8 +4,8 @@ import unicodedata
 import pytest
 
 from asr_app.audio.files import AudioFile
+from asr_app.corpus.check.problems import ProblemKind
 from asr_app.corpus.config import DataConfig
-from asr_app.corpus.problems import ProblemKind
 from asr_app.corpus.splits import load_splits
 from asr_app.errors import UserError
 from tests.corpus.corpora import (

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr_app.audio.files import AudioFile
+from asr_app.corpus.check.problems import ProblemKind
 from asr_app.corpus.config import Columns
-from asr_app.corpus.problems import ProblemKind
 from asr_app.errors import UserError
 from tests.corpus.corpora import read, read_clean, seeded, write_audio, write_manifest, write_text
 

@@ -9,7 +9,7 @@ from hydra import compose, initialize_config_module
 from asr_app.cli.evaluation import EvaluationSettings, run_evaluation
 from asr_app.cli.settings import parse
 from asr_app.errors import UserError
-from asr_app.training.advice import size_advice
+from asr_app.training.callbacks.hints import size_advice
 from asr_app.training.recipe import Recipe
 from asr_app.training.run import train
 from tests.corpus.corpora import good_rows, read_report, write_librispeech, write_manifest

@@ -8,8 +8,8 @@ import torch
 
 from asr_app.audio.members import ParquetCell
 from asr_app.batching.dataset import BatchRequest
+from asr_app.corpus.check.problems import ProblemKind
 from asr_app.corpus.config import DataConfig
-from asr_app.corpus.problems import ProblemKind
 from asr_app.corpus.splits import load_test_set
 from asr_app.errors import UserError
 from tests.corpus.corpora import read, read_clean, write_audio, write_manifest, write_text

@@ -5,10 +5,10 @@ from collections import defaultdict
 import pytest
 import torch
 
-from asr_app.decoding.beam import beam_search
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import greedy_search
-from asr_app.decoding.hotwords import Hotwords
+from asr_app.decoding.scorers.hotwords import Hotwords
+from asr_app.decoding.searches.beam import beam_search
+from asr_app.decoding.searches.greedy import greedy_search
 from asr_app.loss import rnnt_loss
 from tests.factories import micro_model
 

@@ -5,12 +5,12 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from asr_app.decoding import beam, greedy, prefix_tree
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.ctc_prefix import CtcPrefixScorer
-from asr_app.decoding.hotwords import Hotwords
 from asr_app.decoding.hypotheses import on_host
-from asr_app.decoding.language_model import LanguageModel
+from asr_app.decoding.scorers.ctc_prefix import CtcPrefixScorer
+from asr_app.decoding.scorers.hotwords import Hotwords
+from asr_app.decoding.scorers.language_model import LanguageModel
+from asr_app.decoding.searches import beam, greedy, prefix_tree
 from asr_app.text.ngrams import estimate
 from tests.decoding.test_beam import noise, small
 from tests.waits import counting_waits

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.ctc_prefix import CtcPrefixScorer
-from asr_app.decoding.scorers import whole_scores
+from asr_app.decoding.scorers.base import whole_scores
+from asr_app.decoding.scorers.ctc_prefix import CtcPrefixScorer
 from asr_app.decoding.search import Search
 from asr_app.loss import rnnt_loss
 from asr_app.text.ngrams import estimate

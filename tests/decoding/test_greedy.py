@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import greedy_search
+from asr_app.decoding.searches.greedy import greedy_search
 from tests.factories import micro_model
 
 

@@ -3,12 +3,12 @@ import random
 import pytest
 import torch
 
-from asr_app.decoding.beam import beam_search
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.hotwords import Hotwords
-from asr_app.decoding.scorers import whole_scores
+from asr_app.decoding.scorers.base import whole_scores
+from asr_app.decoding.scorers.hotwords import Hotwords
+from asr_app.decoding.scorers.sources import listed_hotwords, weighted_phrases
 from asr_app.decoding.search import Search
-from asr_app.decoding.sources import listed_hotwords, weighted_phrases
+from asr_app.decoding.searches.beam import beam_search
 from asr_app.errors import UserError
 from tests.decoding.test_beam import n_best, noise, small
 from tests.factories import micro_checkpoint
@@ -54,8 +54,8 @@ def test_a_wide_beam_adds_exactly_the_bonus():
 
 
 def test_sparse_tables_pay_what_full_ones_do(monkeypatch):
-    monkeypatch.setattr("asr_app.decoding.automaton._FREE_CELLS", 64)
-    monkeypatch.setattr("asr_app.decoding.automaton._CELLS_AN_ARC", 0)
+    monkeypatch.setattr("asr_app.decoding.scorers.automaton._FREE_CELLS", 64)
+    monkeypatch.setattr("asr_app.decoding.scorers.automaton._CELLS_AN_ARC", 0)
     test_only_whole_phrases_earn_however_they_are_spelt()
 
 

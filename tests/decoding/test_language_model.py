@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import greedy_search
-from asr_app.decoding.language_model import LanguageModel
-from asr_app.decoding.scorers import whole_scores
-from asr_app.decoding.sources import read_language_model
+from asr_app.decoding.scorers.base import whole_scores
+from asr_app.decoding.scorers.language_model import LanguageModel
+from asr_app.decoding.scorers.sources import read_language_model
+from asr_app.decoding.searches.greedy import greedy_search
 from asr_app.errors import UserError
 from asr_app.text.ngrams import estimate
 from asr_app.text.normalizer import TextNormalizer
@@ -51,8 +51,8 @@ def test_scores_equal_kenlms(tmp_path, monkeypatch, order, is_sparse):
     import kenlm
 
     if is_sparse:
-        monkeypatch.setattr("asr_app.decoding.automaton._FREE_CELLS", 40)
-        monkeypatch.setattr("asr_app.decoding.automaton._CELLS_AN_ARC", 0)
+        monkeypatch.setattr("asr_app.decoding.scorers.automaton._FREE_CELLS", 40)
+        monkeypatch.setattr("asr_app.decoding.scorers.automaton._CELLS_AN_ARC", 0)
     dice, pieces = random.Random(order), TOKENIZER.pieces()
     (path := tmp_path / "lm.arpa").write_text(random_arpa(dice, order))
     ours, theirs = read(path), kenlm.Model(str(path))

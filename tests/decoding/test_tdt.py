@@ -6,9 +6,9 @@ from collections import defaultdict
 import pytest
 import torch
 
-from asr_app.decoding.beam import beam_search
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import GreedySearch, greedy_search
+from asr_app.decoding.searches.beam import beam_search
+from asr_app.decoding.searches.greedy import GreedySearch, greedy_search
 from tests.decoding.test_beam import lattice, n_best, noise, small
 
 DURATIONS = pytest.mark.parametrize("durations", [[0, 1, 2, 3, 4], [1, 2], [0, 11, 1]])

@@ -9,7 +9,7 @@ import torch
 from asr_app import Recognizer
 from asr_app.checkpoint.file import load_checkpoint
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.greedy import greedy_search
+from asr_app.decoding.searches.greedy import greedy_search
 from asr_app.deployment import onnx_export
 from asr_app.deployment.graphs import ChunkGraph, EncoderGraph, JoinerGraph
 from asr_app.deployment.limits import differences

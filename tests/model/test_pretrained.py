@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from asr_app.checkpoint.pretrained import read_pretrained
 from asr_app.model.encoders.registry import build_encoder
+from asr_app.pretrained.reading import read_pretrained
 from tests.pretrained_models import save_wav2vec2, save_whisper
 
 NEW_LAYERS = {"subsampling": 4, "subsampling_channels": 4, "layers": 1, "width": 8, "heads": 2, "feedforward": 8}

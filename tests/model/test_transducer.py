@@ -3,7 +3,7 @@ import torch
 
 from asr_app.model.encoders.dropout import Dropout
 from asr_app.model.encoders.layers import SelfAttention, rotary_tables
-from asr_app.training.objective import training_costs
+from asr_app.training.step.objective import training_costs
 from tests.factories import micro_model, random_batch
 from tests.loss.oracle import DTYPES
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from asr_app import Transcript, Word
-from asr_app.recognition.formats import FORMATS
-from asr_app.recognition.subtitles import cues
+from asr_app.recognition.output.formats import FORMATS
+from asr_app.recognition.output.subtitles import cues
 from asr_app.text.spacing import units
 
 WORDS = (Word("a<b", 0.5, 0.9, 0.987), Word("é", 0.9, 1.25, 0.5), Word("late", 3659.9996, 3661.04, 1.0))

@@ -16,8 +16,8 @@ from asr_app.audio.levels import Levels, loudness
 from asr_app.checkpoint.file import load_checkpoint, save_checkpoint
 from asr_app.corpus.demo import demo_corpus
 from asr_app.errors import UserError
-from asr_app.recognition.segments import cut_at_pauses
-from asr_app.recognition.silence import sounds
+from asr_app.recognition.long_audio.segments import cut_at_pauses
+from asr_app.recognition.long_audio.silence import sounds
 from asr_app.recognition.transcript import join
 from tests.audio.media import encode
 from tests.tones import sentence, speak, written_in_time
@@ -171,7 +171,10 @@ def test_zeros_in_place_of_a_pause_stay_and_become_faint_noise():
 
 def test_quiet_speech_is_raised_to_the_level_that_the_model_was_trained_at(tone_model, tmp_path):
     samples, stored = speak(TEXT)[0], load_checkpoint(tone_model)
-    save_checkpoint(replace(stored, levels=Levels.of([(torch.from_numpy(samples), 16000)])), tmp_path / "a.ckpt")
+    save_checkpoint(
+        replace(stored, traits=replace(stored.traits, levels=Levels.of([(torch.from_numpy(samples), 16000)]))),
+        tmp_path / "a.ckpt",
+    )
     clean, quiet = Recognizer.load(tmp_path / "a.ckpt").transcribe([samples, samples / 1000], 16000)
     assert (quiet.text, quiet.score) == (TEXT, pytest.approx(clean.score, abs=1e-3))
     faint = torch.from_numpy(samples / 1000)

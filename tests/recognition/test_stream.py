@@ -10,7 +10,7 @@ import torch
 from asr_app import Recognizer, TranscriptionError
 from asr_app.audio.resampling import Resampler, resample
 from asr_app.checkpoint.file import save_checkpoint
-from asr_app.decoding import beam, greedy, prefix_tree
+from asr_app.decoding.searches import beam, greedy, prefix_tree
 from asr_app.errors import UserError
 from tests.factories import micro_checkpoint, micro_model, recipe
 from tests.tones import sentence, speak

@@ -14,7 +14,7 @@ from asr_app import Recognizer
 from asr_app.checkpoint.file import load_checkpoint
 from asr_app.errors import UserError
 from asr_app.model.encoders.pretrained import PretrainedEncoder
-from asr_app.training import calibration
+from asr_app.training.adaptation import model_selection as calibration
 from tests.factories import write_manifest
 from tests.pretrained_models import save_wav2vec2, save_whisper
 from tests.training.runs import assert_identical, finish, last, launched, learnt

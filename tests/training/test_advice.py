@@ -1,4 +1,4 @@
-from asr_app.training import advice
+from asr_app.training.callbacks import hints as advice
 from tests.factories import write_manifest
 from tests.training.runs import run
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from asr_app.errors import UserError
-from asr_app.training.cluster import find_layout
+from asr_app.training.launch.cluster import find_layout
 from tests.factories import recipe
 
 JOB = {"JOB_ID": "7", "JOB_NAME": "asr", "NTASKS": "2", "NNODES": "1", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}

@@ -12,7 +12,8 @@ from lightning.pytorch.callbacks import LambdaCallback
 
 from asr_app.checkpoint.file import LAST
 from asr_app.cli.console import exiting_on_mistakes
-from asr_app.corpus import measuring, splits
+from asr_app.corpus import splits
+from asr_app.corpus.check import measuring
 from asr_app.errors import UserError
 from tests.corpus.corpora import good_rows, read_clean, write_audio, write_manifest
 from tests.corpus.shards import write_parquet, write_webdataset

@@ -8,8 +8,8 @@ from asr_app.batching.dataset import BatchRequest
 from asr_app.checkpoint.file import PREVIOUS, read_checkpoint
 from asr_app.corpus.splits import load_splits
 from asr_app.errors import UserError
-from asr_app.training.module import TransducerModule
-from asr_app.training.objective import training_costs
+from asr_app.training.step.module import TransducerModule
+from asr_app.training.step.objective import training_costs
 from tests.factories import recipe
 from tests.training.faults import InfiniteGradient, NanAudio
 from tests.training.runs import assert_identical, curves, last, run

@@ -7,9 +7,9 @@ import torch
 from asr_app.checkpoint.file import PREVIOUS, read_checkpoint
 from asr_app.cli.overrides import as_meant
 from asr_app.errors import UserError
-from asr_app.training import muon
-from asr_app.training.optimizer import MasterOptimizer
-from asr_app.training.parts import rate_scales
+from asr_app.training.optim import muon
+from asr_app.training.optim.optimizer import MasterOptimizer
+from asr_app.training.optim.parameter_groups import rate_scales
 from asr_app.training.recipe import Recipe
 from tests.augmentation.test_augmentation import EVERYTHING
 from tests.factories import micro_model, recipe
@@ -19,7 +19,7 @@ from tests.training.runs import assert_identical, curves, run
 
 def test_muon_moves_hidden_matrices_as_torchs_does_and_adamw_the_rest(real_device, monkeypatch):
     """torch's iterates in bf16. Ours does not here, on any device, so that only one side's rounding counts."""
-    monkeypatch.setattr("asr_app.training.muon.has_bfloat16_instructions", lambda _: False)
+    monkeypatch.setattr("asr_app.training.optim.muon.has_bfloat16_instructions", lambda _: False)
     model, settings = micro_model("optimizer=muon", "model.encoder={layers:2,feedforward:40}")
     model, config = model.to(real_device), settings.optimizer
     twin = copy.deepcopy(model).cpu()

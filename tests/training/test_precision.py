@@ -9,8 +9,8 @@ from asr_app.hardware.precision import choose_precision
 from asr_app.loss import ops
 from asr_app.model import joiner
 from asr_app.native import rnnt
-from asr_app.training.optimizer import MasterOptimizer
-from asr_app.training.weights import WeightCopies
+from asr_app.training.optim.averaging import WeightCopies
+from asr_app.training.optim.optimizer import MasterOptimizer
 from tests.factories import recipe, write_manifest
 from tests.training.faults import Fault
 from tests.training.runs import curves, run

@@ -87,7 +87,7 @@ def test_resuming_from_any_of_lightnings_checkpoints_is_exact(
         plan = plan_batches(*arguments)
         return plan[: (3, 5, 2)[arguments[4][1] % 3]] if len(arguments) == 5 else plan
 
-    monkeypatch.setattr("asr_app.training.data_module.plan_batches", of_different_lengths)
+    monkeypatch.setattr("asr_app.training.step.data_module.plan_batches", of_different_lengths)
     settings = [*settings, "optimizer.schedule=cosine"]
     options = QUIET | options | {"max_epochs": 3, "precision": precision, "num_sanity_val_steps": 0}
     module, data = asr_app.build(*settings)

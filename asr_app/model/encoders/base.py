@@ -40,24 +40,24 @@ class Encoder(nn.Module):
     # The rest are not public.
 
     @contextmanager
-    def _augmenting(self, config: AugmentationConfig) -> Iterator[None]:
+    def augmenting(self, config: AugmentationConfig) -> Iterator[None]:
         self._augmentation = config
         try:
             yield
         finally:
             self._augmentation = None
 
-    def _fit_front_end(self, utterances: Iterable[Tensor]) -> None:
+    def fit_front_end(self, utterances: Iterable[Tensor]) -> None:
         """Learns what it needs from a sample of the training set's waveforms, before the first step."""
 
-    def _open_stream(self) -> EncoderStream:
+    def open_stream(self) -> EncoderStream:
         raise NotImplementedError
 
-    def _advance_streams(self, streams: Sequence[EncoderStream]) -> tuple[Tensor, Tensor]:
+    def advance_streams(self, streams: Sequence[EncoderStream]) -> tuple[Tensor, Tensor]:
         """Encodes the next chunk of each stream, which must be ready: (B, T, width), and lengths on the CPU."""
         raise NotImplementedError
 
-    def _compile_parts(self) -> None:
+    def compile_parts(self) -> None:
         """Compiles each child whole. The code between them may draw random numbers and read lengths."""
         for child in self.children():
             for part in child if isinstance(child, nn.ModuleList) else [child]:

@@ -154,7 +154,7 @@ class PretrainedEncoder(Encoder):
                 module.eval()
         return self
 
-    def _compile_parts(self) -> None:
+    def compile_parts(self) -> None:
         for layer in [*self.layers[self.frozen_depth :], *(self.top.layers if self.top is not None else ())]:
             layer.compile(dynamic=True, options={"fallback_random": True})
 

@@ -100,16 +100,16 @@ class TransformerEncoder(Encoder):
         cos, sin = rotary_tables(frames, self.width // self.config.heads, self.norm.weight.device)
         return cos.to(dtype := product_dtype(self.norm.weight)), sin.to(dtype)
 
-    def _fit_front_end(self, utterances: Iterable[Tensor]) -> None:
+    def fit_front_end(self, utterances: Iterable[Tensor]) -> None:
         features = (self.filterbank(samples[None], torch.tensor([len(samples)]))[0][0] for samples in utterances)
         # Audio that is not finite costs its own steps, which the guard names, and not the whole run.
         self.normalization.fit(frames for frames in features if frames.isfinite().all())
 
-    def _open_stream(self) -> EncoderStream:
+    def open_stream(self) -> EncoderStream:
         step = self.config.chunk_frames * self.config.subsampling * self.filterbank.shift
         return EncoderStream(step, self.filterbank.shift, tuple(field[0] for field in self.empty_state(1)))
 
-    def _advance_streams(self, streams: Sequence[EncoderStream]) -> tuple[Tensor, Tensor]:
+    def advance_streams(self, streams: Sequence[EncoderStream]) -> tuple[Tensor, Tensor]:
         device, block = self.norm.weight.device, self.config.subsampling
         leads = torch.tensor([stream.begun for stream in streams]).long()  # A margin makes one more feature.
         waveforms, lengths = take_windows(streams)
@@ -125,7 +125,7 @@ class TransformerEncoder(Encoder):
             stream.state = tuple(field.clone() for field in fields)  # A view would keep the whole batch alive.
         return encoded, (counts + block - 1) // block
 
-    def _compile_parts(self) -> None:
+    def compile_parts(self) -> None:
         """Every layer shares four graphs.
 
         Dropout stays between them, and so draws what it draws without them. So does the depthwise convolution, for

@@ -23,8 +23,8 @@ from asr_app.recognition.alignment.anchors import bands, matches
 from asr_app.recognition.alignment.best_path import Steps, best_path
 from asr_app.recognition.alignment.lattices import CtcLattice, Lattice, TransducerLattice
 from asr_app.recognition.alignment.script import Script
+from asr_app.recognition.long_audio.pieces import Cutter
 from asr_app.recognition.overflow import require_finite
-from asr_app.recognition.pieces import Cutter
 from asr_app.recognition.samples import blocks_of
 from asr_app.recognition.transcript import Detokenizer, Draft, Word
 from asr_app.text.spacing import units
@@ -65,7 +65,7 @@ class Aligner:
         self._model = checkpoint.build_model(precision.weights).to(device)
         self._checkpoint = replace(checkpoint, weights={}, averaged_weights=None, training=None)
         self._device, self._precision = device, precision
-        ctc_is_better = checkpoint.model.keeps_ctc_head or DecodingConfig(**checkpoint.decoding).ctc_leads
+        ctc_is_better = checkpoint.traits.ctc_leads or DecodingConfig(**checkpoint.decoding).ctc_leads
         self._by_ctc = head == "ctc" or (head == "auto" and ctc_is_better and "ctc" in checkpoint.heads)
         self._detokenizer = Detokenizer(checkpoint.tokenizer, self._model.frame_rate)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asr_app.recognition.alignment.aligner import LEVELS_A_SECOND, Alignment
-from asr_app.recognition.phrases import ends_clause
+from asr_app.recognition.output.phrases import ends_clause
 
 _MOST_SECONDS, _LEAST_SECONDS = 15.0, 0.1  # The first is from a passage's first word to its last.
 _BREAK_PAUSE, _LONG_PAUSE = 0.1, 2.0  # That part passages: at the end of a line or sentence, and anywhere.

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import regex
 
-from asr_app.corpus.readers.lines import TextFiles
 from asr_app.errors import UserError
-from asr_app.recognition.phrases import ends_sentence
+from asr_app.recognition.output.phrases import ends_sentence
+from asr_app.text.lines import TextFiles
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.punctuation import TAG
 from asr_app.text.spacing import joined, units

@@ -17,7 +17,7 @@ class Compiling(Callback):
         self._eager = ExitStack()
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
-        module.model.encoder._compile_parts()
+        module.model.encoder.compile_parts()
 
     def on_validation_start(self, *_: Any) -> None:
         self._eager.enter_context(torch.compiler.set_stance("force_eager"))

@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from asr_app.progress import ShowProgress
-from asr_app.training.tallies import StepTally
+from asr_app.training.step.running_metrics import StepTally
 
 log = logging.getLogger(__name__)
 

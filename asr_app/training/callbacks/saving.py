@@ -11,8 +11,8 @@ from lightning.pytorch import Callback, Trainer
 
 from asr_app.training.callbacks.pacing import Pacing
 from asr_app.training.callbacks.run_state import RunState
-from asr_app.training.run_folder import RunFolder
-from asr_app.training.signals import Signals
+from asr_app.training.launch.signals import Signals
+from asr_app.training.state.folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The pass that finds bad rows before training or scoring."""

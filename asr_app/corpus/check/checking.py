@@ -1,0 +1,160 @@
+"""The pass that finds bad rows before training or scoring."""
+
+import math
+import os
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from asr_app.audio.files import AudioFile
+from asr_app.corpus.check.cache import Cache
+from asr_app.corpus.check.measuring import Fault, Stored, measure_files
+from asr_app.corpus.check.problems import Problem, ProblemKind
+from asr_app.corpus.limits import MAX_RECORDING_SECONDS, MAX_UTTERANCE_SECONDS
+from asr_app.corpus.utterances import Corpus, Utterance
+from asr_app.progress import ShowProgress
+
+_OVERSHOOT = 0.5  # Seconds by which a segment may pass its file's end, as in Kaldi. It is cut there.
+_CHARACTERS_A_SECOND, _SPARE_CHARACTERS = 50, 20  # Read English has about 15 a second.
+_ROW = np.dtype(
+    [("file", "i8"), ("start", "f8"), ("span", "f8"), ("channel", "i8"), ("characters", "i8"), ("name", "i8")]
+)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The usable rows of one set, with their decoded durations."""
+
+    split: str
+    corpus: Corpus
+    problems: list[Problem]
+    left_out: int
+    recordings: np.ndarray  # For each utterance, a digest of its file's samples and its channel.
+    starts: np.ndarray
+    plain: bool = (
+        True  # Any version gives it the same rows: its files are lossless and regular, and no text was mended.
+    )
+
+
+def check_corpus(
+    listed: Corpus, unread: list[Problem], split: str, cache: Cache, show: ShowProgress, longest: int
+) -> Checked:
+    """`listed` and `unread` come from `read_corpus`. A row gets only the first of its problems.
+
+    `longest` is the most seconds of an utterance.
+    """
+    paths, rows = _tabulate(listed)
+    limits = np.full(len(paths), MAX_UTTERANCE_SECONDS)
+    limits[rows["file"][(rows["start"] > 0) | np.isfinite(rows["span"])]] = MAX_RECORDING_SECONDS
+    entries, faults = measure_files(paths, limits.tolist(), cache, show)
+    del paths
+    files = entries[rows["file"]]
+    durations = np.minimum(rows["span"], files["seconds"] - rows["start"])
+    found: dict[int, Problem] = {}
+    for index, kind, detail in _find_problems(listed, rows, files, durations, faults, longest):
+        if index not in found or (kind.leaves_out(split) and not found[index].kind.leaves_out(split)):
+            found[index] = Problem(kind, listed[index].origin, detail)
+    usable = np.ones(len(listed), dtype=bool)
+    usable[[index for index, problem in found.items() if problem.kind.leaves_out(split)]] = False
+    kept = np.flatnonzero(usable)
+    corpus = listed.measured(durations, files["regular"].copy()).select(kept)
+    recordings = files["digest"] + (rows["channel"] + 1).astype(np.uint64) * (files["channels"] > 1)
+    problems = [*unread, *(found[index] for index in sorted(found))]
+    left_out = len(unread) + len(listed) - len(kept)
+    plain = bool((files["regular"] & files["lossless"])[kept].all()) and not listed.mended
+    return Checked(split, corpus, problems, left_out, recordings[kept], rows["start"][kept], plain)
+
+
+def shared_audio(train: Checked, other: Checked) -> list[Problem]:
+    """The rows of `other` that overlap a training row in the same samples, under any name or lossless format."""
+    order = np.argsort(train.recordings, kind="stable")
+    firsts, lasts = (np.searchsorted(train.recordings[order], other.recordings, side) for side in ("left", "right"))
+    problems = []
+    for index in np.flatnonzero(firsts < lasts).tolist():
+        same = order[firsts[index] : lasts[index]]
+        ends = np.minimum(
+            train.starts[same] + train.corpus.durations[same], other.starts[index] + other.corpus.durations[index]
+        )
+        overlaps = ends - np.maximum(train.starts[same], other.starts[index])
+        if overlaps.max() > min(0.25, other.corpus.durations[index] / 2):  # Neighbours often share a little silence.
+            twin = train.corpus[int(same[overlaps.argmax()])]
+            problems.append(
+                Problem(ProblemKind.SHARED_AUDIO, other.corpus[index].origin, f"the same audio as {twin.origin}")
+            )
+    return problems
+
+
+def _file(utterance: Utterance) -> AudioFile:
+    assert isinstance(utterance.audio, AudioFile)
+    return utterance.audio
+
+
+def _tabulate(corpus: Corpus) -> tuple[list[Stored], np.ndarray]:
+    """The distinct files, and a `_ROW` for each utterance."""
+    places: dict[Stored, int] = {}
+
+    def row(utterance: Utterance) -> tuple[float, ...]:
+        audio = _file(utterance)
+        stored = str(audio.path) if audio.member is None else (str(audio.path), audio.member)
+        place, channel = places.setdefault(stored, len(places)), -1 if audio.channel is None else audio.channel
+        return place, audio.offset, audio.duration or math.inf, channel, len(utterance.text), hash(utterance.id)
+
+    rows = np.fromiter(map(row, corpus), _ROW, len(corpus))
+    return list(places), rows
+
+
+def _find_problems(
+    corpus: Corpus, rows: np.ndarray, files: np.ndarray, durations: np.ndarray, faults: dict[int, Fault], longest: int
+) -> Iterator[tuple[int, ProblemKind, str]]:
+    def where(mask: np.ndarray) -> Iterator[tuple[int, str]]:
+        return ((index, _file(corpus[index]).name) for index in array("q", np.flatnonzero(mask)))
+
+    starts, ends, seconds = rows["start"], rows["start"] + rows["span"], files["seconds"]
+    for index, _ in where(np.isin(rows["file"], list(faults))):
+        fault = faults[rows["file"][index]]
+        if fault.start < ends[index] and starts[index] < fault.end:
+            yield index, fault.kind, fault.detail
+    for index, path in where(rows["channel"] >= files["channels"]):
+        yield index, ProblemKind.OUTSIDE, f"{path} has no channel {rows['channel'][index] + 1}"
+    # A segment needs a millisecond, or its start could round to the file's end.
+    too_late = (starts > 0) & (starts + 0.001 > seconds)
+    for index, path in where(too_late | (np.isfinite(ends) & (ends > seconds + _OVERSHOOT))):
+        extent = f"from {starts[index]:g} s" + (f" to {ends[index]:g} s" if np.isfinite(ends[index]) else "")
+        yield index, ProblemKind.OUTSIDE, f"the segment runs {extent}, but {path} lasts {seconds[index]:.2f} s"
+    for index, path in where(durations > longest):
+        yield (
+            index,
+            ProblemKind.OVER_LIMIT,
+            f"{durations[index]:.0f} s of {path} is over the limit of {longest} s; give it as shorter segments",
+        )
+    yield from _duplicates(corpus, rows["name"])
+    for index, path in where(rows["characters"] > _SPARE_CHARACTERS + _CHARACTERS_A_SECOND * durations):
+        yield (
+            index,
+            ProblemKind.TOO_MUCH_TEXT,
+            f"{rows['characters'][index]} characters for {durations[index]:.2f} s of {path}",
+        )
+    for index, path in where(rows["characters"] == 0):
+        yield index, ProblemKind.EMPTY_TRANSCRIPT, f"{path} is taken to hold no speech"
+    for index, path in where(np.abs(corpus.durations - durations) > _OVERSHOOT):
+        yield (
+            index,
+            ProblemKind.WRONG_DURATION,
+            f"{path} lasts {durations[index]:.2f} s, not {corpus.durations[index]:g} s",
+        )
+
+
+def _duplicates(corpus: Corpus, hashes: np.ndarray) -> Iterator[tuple[int, ProblemKind, str]]:
+    """Two manifests may each number their rows from 1, so between files an id repeats only with the same audio."""
+    values, counts = np.unique(hashes, return_counts=True)
+    first_use: dict[tuple[object, ...], int] = {}
+    for index in array("q", np.flatnonzero(np.isin(hashes, values[counts > 1]))):
+        utterance = corpus[index]
+        audio, source = _file(utterance), re.sub(r", (line|row) \d+$", "", utterance.origin)
+        place = (os.path.normpath(audio.path), audio.member, audio.offset, audio.channel)
+        keys = ((utterance.id, source), (utterance.id, *place))
+        if (first := min([first_use.setdefault(key, index) for key in keys])) < index:
+            yield index, ProblemKind.DUPLICATE, f"{utterance.id} is already in {corpus[first].origin}"

@@ -1,0 +1,1 @@
+"""From a path to the corpora that it holds, and their sets."""

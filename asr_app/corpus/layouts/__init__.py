@@ -1,0 +1,1 @@
+"""Corpora that are known by the layout of their folders."""

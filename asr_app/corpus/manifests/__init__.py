@@ -1,0 +1,1 @@
+"""Corpora that are listed in a file: JSON, tables and Lhotse cuts."""

@@ -1,0 +1,1 @@
+"""Corpora whose audio is packed into parquet or tar files."""

@@ -1,0 +1,1 @@
+"""What guides a search: a language model, hotwords, or the CTC head."""

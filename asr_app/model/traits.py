@@ -1,0 +1,30 @@
+"""What the rest of the program needs to know of a trained model, so that it never asks which family that is of."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from asr_app.audio.levels import Levels
+
+
+@dataclass(frozen=True)
+class ModelTraits:
+    """Checkpoints store them, so a new field needs a default that gives the old behaviour.
+
+    Attributes:
+        is_styled: Whether it writes capitals and punctuation of its own, which scores and hotwords then ignore.
+        is_greedy: Whether `decoding=auto` searches greedily, as it must for a file to give the text of its stream.
+        ctc_leads: Whether its CTC head came trained with the encoder, and so knows more than its transducer.
+        levels: Those of its training speech, which other audio is made like. None if it has heard every kind.
+        longest_seconds: Of the utterances that it is used to. A long recording is cut into pieces like them.
+    """
+
+    is_styled: bool = False
+    is_greedy: bool = False
+    ctc_leads: bool = False
+    levels: Levels | None = Levels()
+    longest_seconds: float | None = None
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "ModelTraits":
+        levels = stored["levels"]
+        return cls(**stored | {"levels": None if levels is None else Levels(**levels)})

@@ -1,0 +1,99 @@
+"""Reads a transformers Parakeet transducer as the fields of a checkpoint."""
+
+import json
+import random
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from asr_app.decoding.config import DecodingConfig
+from asr_app.errors import UserError
+from asr_app.model.config import PARAKEET, Architecture, JoinerConfig, PredictorConfig
+from asr_app.model.encoders.pretrained import import_transformers
+from asr_app.model.traits import ModelTraits
+from asr_app.pretrained.hub import folder_with_weights
+from asr_app.pretrained.reading import TRANSDUCERS, load_weights, plain_config, reading, supported_config
+from asr_app.text.hub_tokenizer import from_tokenizer_json
+from asr_app.text.normalizer import TextNormalizer
+from asr_app.text.tokenizer import Tokenizer
+
+_FEATURES = ("feature_size", "sampling_rate", "hop_length", "n_fft", "win_length", "preemphasis")
+_OUR_NAMES = {
+    "encoder.": "encoder.pretrained.",
+    "encoder_projector.": "joiner.encoder_projection.",
+    "decoder.decoder_projector.": "joiner.predictor_projection.",
+    "decoder.": "predictor.",
+    "joint.head.": "joiner.output.",
+}
+_NEVER = -1e4  # The bias of an output that the model does not have.
+
+
+def read_parakeet(source: str) -> dict[str, Any]:
+    model_type, transformers = supported_config(source)["model_type"], import_transformers()
+    if model_type not in TRANSDUCERS:
+        raise UserError(
+            f"{source} is a {model_type} model, and no transducer; adapt it first, with "
+            f"python -m asr_app.train init_from={source} data.train=PATH"
+        )
+    folder = folder_with_weights(source)
+    model, _ = load_weights(getattr(transformers, TRANSDUCERS[model_type]), folder, source)
+    config = model.config
+    if config.hidden_act not in ("relu", "tanh"):
+        raise UserError(f"{source}'s joiner has the activation {config.hidden_act}; only relu and tanh are supported")
+    with reading(f"{source}'s feature extractor"):
+        extractor = transformers.ParakeetFeatureExtractor.from_pretrained(folder)
+    if extractor.feature_size != config.encoder_config.num_mel_bins:
+        raise UserError(
+            f"{source}'s feature extractor makes {extractor.feature_size} bins, which its encoder does not take"
+        )
+    tokenizer, rows = _tokenizer(folder, source, config.vocab_size, config.blank_token_id)
+    settings = {
+        "config": plain_config(model.encoder),
+        "features": {name: getattr(extractor, name) for name in _FEATURES},
+        "new_layers": None,
+    }
+    predictor = PredictorConfig("lstm", config.decoder_hidden_size, 1, config.num_decoder_layers, 0.1)
+    joiner, durations = (
+        JoinerConfig(config.decoder_hidden_size, config.hidden_act),
+        list(getattr(config, "durations", ())),
+    )
+    letters = "".join(piece.decode(errors="ignore") for piece in tokenizer.piece_bytes() if not piece.startswith(b"<"))
+    return {
+        "model": Architecture(PARAKEET, settings, predictor, joiner, durations),
+        "traits": ModelTraits(is_styled=True, is_greedy=True, levels=None),
+        "heads": [],
+        "tokenizer": tokenizer,
+        "normalizer": TextNormalizer("upper" if letters.isupper() else "lower"),
+        "decoding": asdict(DecodingConfig("auto", config.max_symbols_per_step)),
+        "test_set": {},
+        "weights": _renamed(model.state_dict(), rows, config.vocab_size),
+    }
+
+
+def _tokenizer(folder: Path, source: str, size: int, blank: int) -> tuple[Tokenizer, list[int]]:
+    """It must write what transformers' own does."""
+    if not (folder / "tokenizer.json").is_file():
+        raise UserError(f"{source} has no tokenizer.json; save its processor into the same folder")
+    with reading(f"{source}'s tokenizer"):
+        theirs = import_transformers().ParakeetTokenizer.from_pretrained(folder).backend_tokenizer
+        tokenizer, rows = from_tokenizer_json(json.loads(theirs.to_str()), size, blank)
+    whole = [token for token, piece in enumerate(tokenizer.pieces()) if token and not piece.startswith("<")]
+    sample = random.Random(0).choices(whole, k=1000) if whole else []
+    if tokenizer.decode(sample).split() != theirs.decode([rows[token] for token in sample]).split():
+        raise UserError(f"{source}'s tokenizer does not join its pieces as SentencePiece does, which is not supported")
+    return tokenizer, rows
+
+
+def _renamed(theirs: dict[str, Tensor], rows: list[int], size: int) -> dict[str, Tensor]:
+    """With the blank's row first."""
+    weights = {}
+    for name, weight in theirs.items():
+        prefix = next(prefix for prefix in _OUR_NAMES if name.startswith(prefix))
+        if name.startswith(("decoder.embedding.", "joint.head.")):
+            absent = torch.full_like(weight[:1], _NEVER if name.endswith("bias") else 0.0)
+            weight = torch.cat([torch.cat([weight[:size], absent])[rows], weight[size:]])
+        weights[_OUR_NAMES[prefix] + name.removeprefix(prefix)] = weight
+    return weights

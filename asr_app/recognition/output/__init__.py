@@ -1,0 +1,1 @@
+"""Transcripts as files: text, JSON, subtitles and CTM."""

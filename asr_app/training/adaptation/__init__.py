@@ -1,0 +1,1 @@
+"""What a run from a pretrained model does differently."""

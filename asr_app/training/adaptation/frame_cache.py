@@ -1,0 +1,137 @@
+"""Keeps on disk what an encoder's frozen part makes of each utterance, so that later epochs and runs skip that part."""
+
+import hashlib
+import json
+import logging
+import shutil
+import tempfile
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asr_app.augmentation.config import AugmentationConfig
+from asr_app.augmentation.speed import perturb_speed
+from asr_app.batching.batch import Batch, pad_rows
+from asr_app.errors import UserError
+from asr_app.model.encoders.casting import product_dtype
+from asr_app.model.encoders.pretrained import PretrainedEncoder
+from asr_app.model.transducer import Transducer
+from asr_app.paths import cache_folder, user_path
+from asr_app.training.config import AdaptationConfig
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1  # Raise it when the same weights and samples would give another state.
+_REMEDY = "Set adaptation.cache to a folder on another disk, or to false; the run then resumes from its last checkpoint"
+
+
+class FrameCache:
+    """A file is named by all that it depends on, and appears whole, so ranks and runs share the folder with no lock.
+
+    A state is computed for its utterance alone, and rounded to fp16 before its first use. So a run gives the same
+    result whatever it finds here.
+    """
+
+    def __init__(self, encoder: PretrainedEncoder, settings: dict[str, object], root: Path) -> None:
+        self._encoder, self._settings, self._root = encoder, settings, root
+        self._lower = encoder.lower_weights()
+        self._folders: dict[tuple[torch.dtype, ...], Path] = {}
+        # A run holds up to four checkpoints at once, each with an average and two moments of what learns.
+        self._reserve = 4 * sum(4 * w.numel() * (4 if w.requires_grad else 1) for w in encoder.parameters())
+
+    def encode(self, batch: Batch, augmentation: AugmentationConfig | None = None) -> tuple[Tensor, Tensor, Batch]:
+        """As `Transducer.encode`, from the host. Also gives the batch, its targets joined as the frames are."""
+        if any(weight.requires_grad for weight in self._lower.values()):
+            raise UserError(
+                "a part of the encoder has been thawed, but its outputs are cached; set adaptation.cache=false"
+            )
+        speeds = augmentation.speeds if augmentation else [1.0]
+        speed = speeds[int(torch.randint(len(speeds), ()))] if augmentation else 1.0
+        rows = zip(batch.waveforms, batch.waveform_lengths.tolist(), strict=True)
+        states, lengths = pad_rows([self._state(row[:length], speed, speeds).float() for row, length in rows])
+        inner = replace(batch, waveforms=states, waveform_lengths=lengths)
+        inner = inner.sometimes_joined(augmentation.join_probability if augmentation else 0).to(self._weight.device)
+        with self._encoder.augmenting(augmentation) if augmentation else nullcontext():
+            encoded, lengths = self._encoder.upper(inner.waveforms, inner.waveform_lengths)
+        return encoded, lengths, replace(batch, targets=inner.targets, target_lengths=inner.target_lengths)
+
+    @property
+    def _weight(self) -> Tensor:
+        return next(self._encoder.pretrained.parameters())
+
+    def _state(self, samples: Tensor, speed: float, speeds: list[float]) -> Tensor:
+        """A miss also fills in the other speeds, so that only the first epoch is slow."""
+        name = hashlib.blake2b(samples.numpy().tobytes(), digest_size=16).hexdigest()
+        paths = {each: self._folder() / name[:2] / f"{name}-{each:g}.npy" for each in speeds}
+        try:
+            return torch.from_numpy(np.load(paths[speed]))
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except (OSError, ValueError, EOFError):
+            log.warning("%s is damaged, so it is computed again.", paths[speed])
+        wanted = {each: path for each, path in paths.items() if each == speed or not path.exists()}
+        return {each: self._computed(samples, each, path) for each, path in wanted.items()}[speed]
+
+    def _computed(self, samples: Tensor, speed: float, path: Path) -> Tensor:
+        # Some layers draw a number even when nothing drops out. The step's draws must not depend on a miss.
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            played = perturb_speed(samples[None].to(self._weight.device), torch.tensor([len(samples)]), [speed])
+            states, (length,) = self._encoder.lower(*played)
+        state = states[0, :length].float().cpu()
+        state = rounded if (rounded := state.half()).isfinite().all() else state
+        if state.isfinite().all():
+            self._write(path, state)
+        return state
+
+    def _folder(self) -> Path:
+        if (dtypes := (self._weight.dtype, product_dtype(self._weight))) not in self._folders:
+            facts = [
+                _VERSION,
+                self._settings,
+                self._encoder.cached_depths(),
+                [*map(str, dtypes)],
+                self._weight.device.type,
+            ]
+            digest = hashlib.blake2b(json.dumps(facts, sort_keys=True).encode(), digest_size=8)
+            for tensor in [*self._lower.values(), *self._encoder.pretrained.buffers()]:
+                digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+            self._folders[dtypes] = self._root / digest.hexdigest()
+        return self._folders[dtypes]
+
+    def _write(self, path: Path, state: Tensor) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if (free := shutil.disk_usage(path.parent).free) < self._reserve + state.nbytes:
+                raise UserError(
+                    f"the cache in {self._root} would fill its disk: {free / 1e6:,.0f} MB are left, and checkpoints "
+                    f"may need {self._reserve / 1e6:,.0f}. {_REMEDY}"
+                )
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                np.save(written := Path(scratch) / "new.npy", state.numpy())
+                written.replace(path)
+        except OSError as error:
+            raise UserError(f"the cache in {self._root} cannot be written ({error}). {_REMEDY}") from None
+
+
+def open_cache(
+    model: Transducer, config: AdaptationConfig, augmentation: AugmentationConfig, seconds: float
+) -> FrameCache | None:
+    """None unless the settings ask for one. `seconds` are those of the training set."""
+    encoder = model.encoder
+    if not (config.cache and isinstance(encoder, PretrainedEncoder)):
+        return None
+    if encoder.frozen_depth is None:
+        raise UserError("adaptation.cache needs a frozen part, but all of the encoder learns; set it to false")
+    if augmentation.changes_acoustics:
+        raise UserError(
+            "with augmentation.noise, rooms or gain, no utterance sounds the same twice; set adaptation.cache=false"
+        )
+    root = user_path(config.cache) if isinstance(config.cache, str) else cache_folder() / "frames"
+    size = 2 * encoder.cached_numbers_a_second() * seconds * sum(1 / speed for speed in set(augmentation.speeds))
+    log.info("The frozen part's outputs are cached in %s: about %.1f GB, which you may delete.", root, size / 1e9)
+    settings = {key: value for key, value in model.architecture.encoder_settings.items() if key != "new_layers"}
+    return FrameCache(encoder, settings, root)

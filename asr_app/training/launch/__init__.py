@@ -1,0 +1,1 @@
+"""The Trainer, its ranks, its signals and its loggers."""

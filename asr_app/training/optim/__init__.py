@@ -1,0 +1,1 @@
+"""The optimiser, and the copies of the weights that it keeps."""

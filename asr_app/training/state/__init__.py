@@ -1,0 +1,1 @@
+"""What a run stores, where it starts from, and how it resumes."""

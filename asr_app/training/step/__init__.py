@@ -1,0 +1,1 @@
+"""One training step: the LightningModule, its objective, its guard and its data."""
