@@ -3,7 +3,7 @@ defaults:
   - inference
   - _self_
   - data: files
-  - precision: auto
+  - precision: null  # 32-true on a CPU, and auto on a GPU.
   - decoding: null
   - wer: auto
 
@@ -11,9 +11,10 @@ checkpoint: null
 hypotheses: null  # In place of a checkpoint.
 baseline: null
 report: null
+scoring: plain  # Or whisper, or exact.
 
 report_options:
-  audio_minutes: 120
+  audio_minutes: null  # To put into the page.
   absolute_paths: false
 
 text:  # For `hypotheses`. Null is training's default.
@@ -32,7 +33,7 @@ hydra:
 
       Examples:
         python -m asr_app.evaluate checkpoint=runs/mine                  on the run's own test set
-        python -m asr_app.evaluate checkpoint=runs/mine data.test=other.jsonl decoding=greedy
+        python -m asr_app.evaluate checkpoint=runs/mine data.test=other.jsonl scoring=exact
         python -m asr_app.evaluate checkpoint=runs/mine 'data.test=[a.csv,b.csv]' out=results report=errors.html
         python -m asr_app.evaluate checkpoint=runs/mine/checkpoints/last.ckpt precision=16-true wer=gpu
         python -m asr_app.evaluate hypotheses=theirs.txt data.test=test.jsonl baseline=results

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -19,16 +20,17 @@ from asr_app.corpus.utterances import Corpus
 from asr_app.decoding.config import DecodingConfig
 from asr_app.errors import UserError
 from asr_app.evaluation.evaluator import Evaluator
-from asr_app.evaluation.matching import score_file
-from asr_app.evaluation.report import render_report
-from asr_app.evaluation.result_files import save_results
+from asr_app.evaluation.matching import hypothesis_file, score_file
+from asr_app.evaluation.report import REPORT_MARK, render_report
+from asr_app.evaluation.result_files import check_results_folder, save_results
 from asr_app.evaluation.results import Results
 from asr_app.hardware.devices import choose_device, recognition_seconds
 from asr_app.hardware.precision import choose_precision
-from asr_app.outputs import one_line, write_whole
+from asr_app.outputs import has_mark, one_line, require_free, write_whole
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
 from asr_app.text.normalizer import TextNormalizer, report_tags
+from asr_app.text.scoring_rules import Rules, scoring_rules
 from asr_app.text.vocabulary import unseen_words, word_checksums
 
 log = logging.getLogger(__name__)
@@ -38,58 +40,65 @@ _CPU_BATCH_SECONDS = 200
 
 def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> None:
     """Prints each set's scores as they are ready, and with several sets, those of all together."""
-    device, data = choose_device("device", settings.device), settings.data
+    device = choose_device("device", settings.device)
     settings.wer.check(device.type)
-    for key in ("hypotheses", "baseline"):
-        if (given := getattr(settings, key)) is not None and not user_path(given).exists():
-            raise UserError(f"{key}={given} does not exist")
+    files = _files_of_other_systems(settings)
+    data = settings.data
     checkpoint = None if settings.checkpoint is None else load_checkpoint(Path(settings.checkpoint))
+    used: dict[str, Any] = {"scoring": settings.scoring} | {key: getattr(settings, key) for key in files}
     if checkpoint is None:
         normalizer = TextNormalizer(**{key: value for key, value in asdict(settings.text).items() if value})
-        used: dict[str, Any] = {"hypotheses": settings.hypotheses, "text": asdict(normalizer)}
+        rules = scoring_rules(settings.scoring, normalizer)
+        used["text"] = asdict(normalizer)
     else:
-        evaluator, normalizer = _evaluator(checkpoint, device, settings), checkpoint.normalizer
-        used = {"checkpoint": settings.checkpoint, "precision": evaluator.precision.name}
+        language = settings.text.language or getattr(settings.decoding, "language", None)
+        language = language or checkpoint.decoding.get("language")
+        rules = scoring_rules(settings.scoring, checkpoint.normalizer, checkpoint.tokenizer, language)
+        normalizer = checkpoint.normalizer
+        evaluator = _evaluator(checkpoint, device, settings, rules)
+        used |= {"checkpoint": settings.checkpoint, "precision": evaluator.precision.name}
         used["decoding"] = asdict(evaluator.decoding)
         if data.test is None and data.corpus is None:  # The run's own test set, under another root if one is given.
             data = data.with_test_source(checkpoint.test_set)
     corpora = _test_sets(data, str(settings.checkpoint), show)
-    out, report = _prepare_outputs(settings)
-
-    def normalize(text: str) -> str:
-        return normalizer(text) if checkpoint is None else checkpoint.tokenizer.rewritten(normalizer(text))
-
-    others, baselines = (
-        {} if given is None else score_file(user_path(given), corpora, normalize, data.encoding)
-        for given in (settings.hypotheses, settings.baseline)
-    )
+    out, report = _prepare_outputs(settings, corpora, files.values())
+    scored = {key: score_file(path, corpora, rules, data.encoding) for key, path in files.items()}
     seen = _training_words(data, normalizer, checkpoint) if out or report else None
 
     sets: dict[str, Results] = {}
     for name, corpus in corpora.items():
         report_tags(normalizer, corpus.texts(), one_line(name))
-        results = others[name] if others else evaluator(corpus, show, keep_text=bool(out or report))
-        unseen = None if seen is None else unseen_words((u.reference for u in results.utterances), seen)
-        sets[name] = replace(results, baseline=baselines.get(name), unseen=unseen)
+        results = scored["hypotheses"][name] if checkpoint is None else evaluator(corpus, show)
+        unseen = None if seen is None else unseen_words((u.reference for u in results.utterances), seen, normalizer)
+        sets[name] = replace(results, baseline=scored.get("baseline", {}).get(name), unseen=unseen)
         print(f"== {one_line(name)}\n{sets[name]}\n" if len(corpora) > 1 else sets[name], flush=True)
     if len(sets) > 1:
         print(f"== All sets\n{Results.together(list(sets.values()))}", flush=True)
     if out:
-        save_results(sets, out, used | ({"baseline": settings.baseline} if baselines else {}))
+        save_results(sets, out, used)
         log.info("Hypotheses and counts are in %s.", out)
     if report:
         title = str(settings.checkpoint or settings.hypotheses)
-        write_whole({report: render_report(sets, title, settings.report_options, show)})
+        write_whole({report: render_report(sets, title, report.parent, settings.report_options, show)})
         log.info("The report is %s.", report)
 
 
-def _evaluator(checkpoint: Checkpoint, device: torch.device, settings: EvaluationSettings) -> Evaluator:
+def _files_of_other_systems(settings: EvaluationSettings) -> dict[str, Path]:
+    given = {key: text for key in ("hypotheses", "baseline") if (text := getattr(settings, key)) is not None}
+    for key, text in given.items():
+        if not user_path(text).exists():
+            raise UserError(f"{key}={text} does not exist")
+    return {key: hypothesis_file(user_path(text)) for key, text in given.items()}
+
+
+def _evaluator(checkpoint: Checkpoint, device: torch.device, settings: EvaluationSettings, rules: Rules) -> Evaluator:
     decoding = DecodingConfig.changed(checkpoint.decoding, asdict(settings.decoding), checkpoint.traits.ctc_leads)
     decoding = decoding.resolved(checkpoint.heads, checkpoint.traits.is_greedy)
-    precision = choose_precision(settings.precision.name, device)
+    default = "32-true" if device.type == "cpu" else "auto"
+    precision = choose_precision(settings.precision.name if settings.precision else default, device)
     seconds = settings.batch.max_seconds or recognition_seconds(device, _CPU_BATCH_SECONDS)
     batching = BatchConfig(seconds, settings.batch.max_cells)
-    return Evaluator(checkpoint, device, precision, decoding, settings.wer, batching, settings.data.workers)
+    return Evaluator(checkpoint, device, precision, decoding, settings.wer, batching, settings.data.workers, rules)
 
 
 def _training_words(data: DataConfig, normalizer: TextNormalizer, checkpoint: Checkpoint | None) -> np.ndarray | None:
@@ -121,11 +130,17 @@ def _test_sets(data: DataConfig, checkpoint: str, show: ShowProgress) -> dict[st
     raise UserError(f"data.test names a set twice: {', '.join(given)}")
 
 
-def _prepare_outputs(settings: EvaluationSettings) -> tuple[Path | None, Path | None]:
+def _prepare_outputs(
+    settings: EvaluationSettings, names: Iterable[str], inputs: Iterable[Path]
+) -> tuple[Path | None, Path | None]:
     """A place that cannot be written to must not wait for the decoding."""
     out, report = (None if text is None else user_path(text) for text in (settings.out, settings.report))
     if report and (report.is_dir() or report.suffix.lower() not in (".html", ".htm")):
         raise UserError(f"report={report} must name a file that ends in .html")
+    if out:
+        check_results_folder(out, names, inputs)
+    if report:
+        require_free("report", [report], is_ours=lambda path: has_mark(path, REPORT_MARK))
     for key, folder in (("out", out), ("report", report and report.parent)):
         try:
             if folder:

@@ -8,6 +8,7 @@ from asr_app.decoding.config import DecodingConfig
 from asr_app.errors import UserError, require_choice, require_positive
 from asr_app.evaluation.config import ReportConfig, WerConfig
 from asr_app.hardware.config import PrecisionConfig
+from asr_app.text.scoring_rules import SCORINGS
 
 if TYPE_CHECKING:
     DecodingChanges = Any
@@ -48,9 +49,10 @@ class EvaluationSettings:
     report: str | None
     data: DataConfig
     batch: TestBatch
-    precision: PrecisionConfig
     wer: WerConfig
     decoding: DecodingChanges
+    precision: PrecisionConfig | None = None
+    scoring: str = "plain"
     hypotheses: str | None = None
     baseline: str | None = None
     text: TextChanges = TextChanges()
@@ -61,7 +63,9 @@ class EvaluationSettings:
             raise UserError("checkpoint=... is required, or hypotheses=FILE for another system; --help shows examples")
         if self.checkpoint is not None and self.hypotheses is not None:
             raise UserError("give checkpoint or hypotheses, not both; to compare them, give the file as baseline")
-        if self.checkpoint is not None and self.text != TextChanges():
+        require_choice("scoring", self.scoring, SCORINGS)
+        allowed = TextChanges(language=self.text.language if self.scoring == "whisper" else None)
+        if self.checkpoint is not None and self.text != allowed:
             raise UserError("a checkpoint is scored by its own text rules; the text keys are for hypotheses=FILE")
         if self.hypotheses is not None and self.decoding != DecodingChanges():
             raise UserError("hypotheses=FILE decodes nothing, so the decoding keys have no effect")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 import types
 import typing
 from collections.abc import Iterable
@@ -22,6 +23,9 @@ _KINDS = {
     list: "a list",
     dict: "a section",
 }
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# Where such a word is a name: "no" is Norwegian. So is it in any list.
+_NAMES = re.compile(r".*\blanguage|data\.columns\..*")
 
 
 def parse(config: DictConfig, schema: type[T]) -> T:
@@ -43,7 +47,7 @@ def unknown_key(prefix: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"{prefix}{name} is not a config key{guess or '; --help lists them'}")
 
 
-def _convert(value: Any, kind: Any, key: str) -> Any:
+def _convert(value: Any, kind: Any, key: str, in_list: bool = False) -> Any:
     if dataclasses.is_dataclass(kind):
         return _convert_section(value, kind, key)
     options = alternatives(kind)
@@ -51,13 +55,21 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
         return value
     if len(sections := [option for option in options if dataclasses.is_dataclass(option)]) == 1:
         return _convert_section(value, sections[0], key)
+    if bool in options and int not in options and str(value) in ("0", "1"):
+        return str(value) == "1"
+    if type(value) in (str, bool) and not in_list and str(value).lower() in _BOOLEANS:
+        if bool in options:
+            return _BOOLEANS[str(value).lower()]
+        if str in options and not _NAMES.fullmatch(key):
+            unset = f"{key}=null sets none, and " if types.NoneType in options else ""
+            raise UserError(f"{key} takes a path or a name, not true or false; {unset}./{value} is a file of that name")
     if type(value) in options:
         return value
     for option in options:
         if typing.get_origin(option) is dict and isinstance(value, dict):
             return value
         if typing.get_origin(option) is list and isinstance(value, list):
-            return [_convert(item, typing.get_args(option)[0], key) for item in value]
+            return [_convert(item, typing.get_args(option)[0], key, in_list=True) for item in value]
         # YAML reads 1 as an int where a float is meant, 1e6 as a float where an int is, and a folder 2024 as an int.
         if type(value) is int and option in (float, str):
             return option(value)

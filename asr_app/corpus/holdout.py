@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from asr_app.corpus.check.cache import hash64
+from asr_app.corpus.copies import originals
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
 
@@ -14,22 +15,28 @@ log = logging.getLogger(__name__)
 _SHARE, _MOST = 0.05, 2000
 
 
-def hold_out(corpus: Corpus, held: np.ndarray | None = None) -> tuple[Corpus, Corpus]:
-    """The training and validation sets. `held` marks the latter's rows, if they are known."""
-    held = held_rows(corpus) if held is None else held
-    return corpus.select(np.flatnonzero(~held)), corpus.select(np.flatnonzero(held))
+def held_rows(corpus: Corpus, each_source: bool = False, apart: bool = True) -> np.ndarray:
+    """Marks the rows that validate.
 
-
-def held_rows(corpus: Corpus, each_source: bool = False) -> np.ndarray:
-    """With `each_source`, each gives its own share, so that a small one keeps the rest."""
+    Args:
+        each_source: Each gives its own share, so that a small one keeps the rest.
+        apart: Copies of a recording fall on one side. Runs of formats 1 and 2 did not see to that.
+    """
+    places = np.arange(len(corpus))
+    leaders = originals(corpus.sounds) if apart else places
     held = np.zeros(len(corpus), dtype=bool)
     sources = corpus.sources if each_source else np.zeros(len(corpus))
     for source in np.unique(sources):
-        if len(rows := np.flatnonzero(sources == source)) > 1:
+        rows = np.flatnonzero((sources == source) & (leaders == places))
+        if len(rows) > 1:
             held[rows] = _held(corpus.select(rows))
     if not held.any():
-        raise UserError("one utterance cannot be split into training and validation; give data.valid=PATH")
-    return held
+        raise UserError(
+            "one utterance, or its copies, cannot be split into training and validation; give data.valid=PATH"
+        )
+    if copies := held[leaders].sum() - held.sum():
+        log.info("So are %d more, which hold the same audio as those.", copies)
+    return held[leaders]
 
 
 def _held(corpus: Corpus) -> np.ndarray:
@@ -52,7 +59,8 @@ def _held(corpus: Corpus) -> np.ndarray:
 
 def _choose_speakers(sizes: Counter[str], wanted: int, total: int) -> list[str]:
     """Speakers with about `wanted` utterances in all; or else the smallest, if that costs at most a third."""
-    order, chosen, count = sorted(sizes, key=hash64), [], 0
+    order = sorted(sizes, key=hash64)
+    chosen, count = [], 0
     for name in order:
         if count < wanted and count + sizes[name] <= min(2 * wanted, total - 1):
             chosen.append(name)

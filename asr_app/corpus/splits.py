@@ -1,19 +1,20 @@
 """From the `data` settings to checked training, validation and test sets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from asr_app.corpus.check.cache import Cache
-from asr_app.corpus.check.checking import Checked, check_corpus, shared_audio
-from asr_app.corpus.check.problems import Problem
+from asr_app.corpus.check.checking import Checked, check_corpus
+from asr_app.corpus.check.problems import Problem, ProblemKind
 from asr_app.corpus.check.report import describe, require_enough, warn, write_report
 from asr_app.corpus.config import DataConfig, as_list
+from asr_app.corpus.copies import twins
 from asr_app.corpus.demo import demo_corpus
 from asr_app.corpus.discovery.detection import read_corpus
 from asr_app.corpus.discovery.public_corpora import locate
-from asr_app.corpus.holdout import held_rows, hold_out
+from asr_app.corpus.holdout import held_rows
 from asr_app.corpus.limits import MAX_TRAINING_SECONDS, MAX_UTTERANCE_SECONDS
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
@@ -28,6 +29,8 @@ class Splits:
     train: Corpus
     valid: Corpus
     test: Corpus | None
+    # The sounds of all that data.train gave, with any rows that were held out of it.
+    training_audio: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), dtype=np.int64))
 
 
 def load_splits(config: DataConfig, report: Path | None, show: ShowProgress = quietly) -> Splits:
@@ -36,33 +39,40 @@ def load_splits(config: DataConfig, report: Path | None, show: ShowProgress = qu
 
 
 def check_sets(
-    config: DataConfig, report: Path | None, show: ShowProgress, longest: int = MAX_TRAINING_SECONDS
+    config: DataConfig, report: Path | None, show: ShowProgress, longest: int = MAX_TRAINING_SECONDS, apart: bool = True
 ) -> dict[str, Checked]:
-    """Those that the settings give, by key. `longest` is the most seconds of a training or validation utterance."""
+    """Those that the settings give, by key.
+
+    Args:
+        longest: The most seconds of a training or validation utterance.
+        apart: Validation rows that also train are left out. Runs of formats 1 and 2 keep them.
+    """
     if config.train is None and config.corpus is None and config.root is None:
         raise UserError("there is no training set; give data.train=PATH")
-    return _load(config, _SPLITS, report, show, longest)
+    return _load(config, _SPLITS, report, show, longest, apart)
 
 
 def divide(config: DataConfig, checked: dict[str, Checked], held: np.ndarray | None = None) -> Splits:
     """`held` marks the training rows that validate if there is no set for that, where a run has chosen them already."""
     sets = {split: found.corpus for split, found in checked.items()}
+    whole = sets["train"]
+    if "valid" not in sets:
+        held = held_rows(whole, config.weights is not None) if held is None else held
+        sets["train"] = whole.select(np.flatnonzero(~held))
+        sets["valid"] = whole.select(np.flatnonzero(held))
     for source, path in enumerate(as_list(config.train or []) if config.weights else ()):
         if source not in sets["train"].sources:
-            raise UserError(f"{path} has a weight, but none of its rows can be used; mend them, or leave it out")
-    if "valid" not in sets:
-        held = held_rows(sets["train"], config.weights is not None) if held is None else held
-        sets["train"], sets["valid"] = hold_out(sets["train"], held)
-    return Splits(sets["train"], sets["valid"], sets.get("test"))
+            raise UserError(f"{path} has a weight, but none of its rows can train; mend them, or leave it out")
+    return Splits(sets["train"], sets["valid"], sets.get("test"), whole.sounds[whole.sounds[:, 0] != 0])
 
 
 def load_test_set(config: DataConfig, show: ShowProgress = quietly) -> Corpus | None:
-    found = _load(config, ("test",), None, show, MAX_UTTERANCE_SECONDS).get("test")
+    found = _load(config, ("test",), None, show, MAX_UTTERANCE_SECONDS, True).get("test")
     return None if found is None else found.corpus
 
 
 def _load(
-    config: DataConfig, splits: tuple[str, ...], report: Path | None, show: ShowProgress, longest: int
+    config: DataConfig, splits: tuple[str, ...], report: Path | None, show: ShowProgress, longest: int, apart: bool
 ) -> dict[str, Checked]:
     if config.root is not None and config.corpus in (None, "demo"):
         raise UserError("data.root is the folder of a named corpus, as in experiment=an4; for yours, use data.train")
@@ -71,8 +81,8 @@ def _load(
     checked: dict[str, Checked] = {}
     for split, (corpus, unread, cache) in listed.items():
         found = check_corpus(corpus, unread, split, cache, show, MAX_UTTERANCE_SECONDS if split == "test" else longest)
-        if "train" in checked:
-            found = replace(found, problems=[*found.problems, *shared_audio(checked["train"], found)])
+        if "train" in checked and (apart or split == "test"):
+            found = _apart_from(checked["train"].corpus, found, config)
         describe(split, found.corpus)
         warn(found, report)
         checked[split] = found
@@ -82,7 +92,28 @@ def _load(
         key = "max_bad_test_share" if split == "test" else "max_bad_share"
         require_enough(found, key, getattr(config, key), report)
     demo = {split: demo_corpus(split) for split in splits if config.corpus == "demo" and split not in checked}
-    return {split: Checked(split, corpus, [], 0, np.zeros(0), np.zeros(0)) for split, corpus in demo.items()} | checked
+    return {split: Checked(split, corpus, [], 0) for split, corpus in demo.items()} | checked
+
+
+def _apart_from(train: Corpus, found: Checked, config: DataConfig) -> Checked:
+    """Rows that train do not count. A test set keeps them, marked as heard, so that its results can name them."""
+    corpus, places = found.corpus, twins(found.corpus.sounds, train.sounds)
+    shared = places >= 0
+    if not shared.any():
+        return found
+    kind = ProblemKind.ALL_SHARED if shared.all() else ProblemKind.SHARED_AUDIO
+    problems = [
+        Problem(kind, corpus[row].origin, f"the same audio as {train[places[row]].origin}")
+        for row in np.flatnonzero(shared)
+    ]
+    if found.split == "test":
+        if shared.all() and config.test != config.train:
+            raise UserError(f"every test row is a training row too; take them out of data.train. {problems[0]}")
+        corpus.heard = shared
+    elif not shared.all():
+        corpus = corpus.select(np.flatnonzero(~shared))
+    left_out = found.left_out + len(found.corpus) - len(corpus)
+    return replace(found, corpus=corpus, problems=[*found.problems, *problems], left_out=left_out)
 
 
 def _list(config: DataConfig, split: str) -> tuple[Corpus, list[Problem], Cache] | None:

@@ -43,6 +43,8 @@ class Corpus:
         self.sources = np.zeros(len(durations), dtype=np.int32)  # Which of a set's paths listed each.
         self.mended = False  # Its reader has dropped marks or repeats that the first release kept.
         self._regular = np.zeros(len(durations), dtype=bool)
+        self.sounds = np.zeros((len(durations), 3), dtype=np.int64)  # As `copies` means them. The check fills them.
+        self.heard = np.zeros(len(durations), dtype=bool)  # Test rows whose audio has trained the model.
 
     def __len__(self) -> int:
         return len(self.durations)
@@ -61,15 +63,15 @@ class Corpus:
 
     def select(self, indices: Sequence[int] | np.ndarray) -> "Corpus":
         """Shares this corpus's buffer."""
-        chosen, part = np.asarray(indices, dtype=np.int64), copy.copy(self)
-        part._starts, part._ends, part.durations = self._starts[chosen], self._ends[chosen], self.durations[chosen]
-        part.sources, part._regular = self.sources[chosen], self._regular[chosen]
+        chosen = np.asarray(indices, dtype=np.int64)
+        part = copy.copy(self)
+        vars(part).update({name: rows[chosen] for name, rows in vars(self).items() if isinstance(rows, np.ndarray)})
         return part
 
-    def measured(self, durations: np.ndarray, regular: np.ndarray) -> "Corpus":
+    def measured(self, durations: np.ndarray, regular: np.ndarray, sounds: np.ndarray) -> "Corpus":
         """With what decoding its files has shown."""
         measured = copy.copy(self)
-        measured.durations, measured._regular = durations, regular
+        vars(measured).update(durations=durations, _regular=regular, sounds=sounds)
         return measured
 
     def _record(self, index: int) -> tuple[Any, ...]:

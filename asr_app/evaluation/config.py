@@ -19,7 +19,7 @@ class WerConfig:
 
 @dataclass(frozen=True)
 class ReportConfig:
-    audio_minutes: float = 120.0
+    audio_minutes: float | None = None  # To put into the page.
     absolute_paths: bool = False
 
     def __post_init__(self) -> None:

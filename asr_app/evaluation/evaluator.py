@@ -14,12 +14,12 @@ from asr_app.corpus.utterances import Corpus
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.search import Search
 from asr_app.evaluation.config import WerConfig
-from asr_app.evaluation.results import Result, Results
-from asr_app.evaluation.scoring import Scorer, Scores
+from asr_app.evaluation.results import Results
 from asr_app.hardware.memory import explaining_memory_errors
 from asr_app.hardware.precision import Precision
 from asr_app.progress import ShowProgress
 from asr_app.recognition.overflow import require_finite
+from asr_app.text.scoring_rules import Rules, scoring_rules
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,17 @@ class Evaluator:
     wer: WerConfig
     batching: BatchConfig
     workers: int | None
+    rules: Rules | None = None
 
     @torch.no_grad()
-    def __call__(self, corpus: Corpus, show: ShowProgress, keep_text: bool = False) -> Results:
-        """Without `keep_text`, hypotheses that are scored on a GPU stay there."""
+    def __call__(self, corpus: Corpus, show: ShowProgress) -> Results:
         checkpoint, device = self.checkpoint, self.device
         model = checkpoint.build_model(self.precision.weights).to(device, non_blocking=True)
         search = Search(model, checkpoint.tokenizer, checkpoint.normalizer, self.decoding)
-        scorer = Scorer(checkpoint.tokenizer, self.wer, device, checkpoint.hypothesis_rules)
         remedy = search.memory_remedy("batch.max_seconds", self.batching.max_seconds)
         plan = plan_batches(corpus.durations, np.zeros(len(corpus), dtype=int), self.batching, model.frame_rate)
         requests = [BatchRequest(indices) for indices in plan]
         loader = checkpoint.dataset(corpus, model).loader(requests, self.workers, device)
-        counts: list[torch.Tensor] = []
-        references: list[str] = []
         hypotheses: list[str] = []
         began = time.perf_counter()
         for done, loaded in enumerate(loader, 1):
@@ -54,15 +51,10 @@ class Evaluator:
                     encoded, lengths = model.encode(batch.waveforms, batch.waveform_lengths)
                     require_finite(encoded, batch.ids, self.precision)
                     best = search(encoded, lengths)[0]
-                counts.append(scorer.counts(best, batch.texts))
-            references += batch.texts
-            hypotheses += map(checkpoint.scored_text, best.token_lists()) if keep_text else [""] * len(batch.ids)
+            hypotheses += map(checkpoint.tokenizer.decode, best.token_lists())
             show("Decoding", done, len(plan))
-        rows = torch.cat(counts).cpu()
         seconds = time.perf_counter() - began
         places = np.concatenate(plan).argsort().tolist()
-        utterances = [
-            Result(u.id, u.speaker, u.duration, references[at], hypotheses[at], Scores.from_totals(rows[at]), u.audio)
-            for u, at in zip(corpus, places, strict=True)
-        ]
-        return Results(utterances, seconds)
+        rules = self.rules or scoring_rules("plain", checkpoint.normalizer, checkpoint.tokenizer)
+        counted_on = None if self.wer.device == "cpu" or device.type != "cuda" else device
+        return Results.of(corpus, [hypotheses[at] for at in places], rules, seconds, counted_on)

@@ -1,38 +1,35 @@
 """Reads another system's output: Kaldi text, trn, JSON Lines, a table, or our own results."""
 
-import csv
-import json
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from asr_app.corpus.manifests.fields import canonical
+from asr_app.corpus.manifests.json_rows import DECODER
 from asr_app.errors import UserError
 from asr_app.text.lines import TextFiles
+from asr_app.text.tables import DELIMITERS, TITLE_LINES, cells_of, table_rows
 
-# In groups, of which an earlier one wins. A file with "pred_text" has the reference in "text".
-_IDS = (
-    "utterance_id utt_id uttid utt utterance",
-    "id key",
-    "audio_filepath",
-    "audio path file file_name file_path audio_path audio_file wav wav_path wav_filename name",
-)
-_TEXTS = (
-    "pred_text hypothesis hypotheses hyp hyp_text prediction pred predicted predicted_text output",
-    "text transcript transcription sentence",
-)
-_TITLE_LINES = 50  # The most that may stand above a header.
+# Patterns of canonical names. Among ids, an earlier one wins.
+_IDS = ("utt(erance)?(id)?", "id|key", "audiofilepath", "(audio|wav|file)(file)?(path|name)?|path|name")
+_HYPOTHESIS = "(pred(icted|ictions?)?|hyps?|hypothes[ie]s|output)(text|transcript(ion)?|sentence)?"
+_TEXT = "text|transcript(ion)?|sentence"  # In one file it is the hypothesis, and in another the reference.
+_REFERENCE = "(refs?|references?|targets?|labels?|gold|groundtruth)(text|transcript(ion)?)?"
+_NO_TEXT = "(speaker|spk)(id)?|lang(uage)?|split|offset|duration|score|confidence|words|segments|alternatives"
+
 _TRN = re.compile(r"(.*?)\s*\(((?:[^()]|\([^()]*\))+)\)")
 _SPHINX_SCORE = re.compile(r" -?\d+$")
 _OUR_TRN_ID = re.compile(r"[^\W_]+-\d+-([\w.~%-]+)")
 _SENTENCE_MARKS = re.compile(r"</?s>|<sil>")
 _NO_ROW = re.compile(r'[\s,;|"]*|```\w*|(?:#|//|;;) .*')
 _CTM = re.compile(r"\S+\s+\w+\s+\d+\.\d+\s+\d+\.\d+\s+\S")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?")
+_STARTS_OR_ENDS_IN_A_DECIMAL = re.compile(r"-?\d+\.\d+\s|.*\s-?\d+\.\d+$")
 
 Lines = list[tuple[int, str]]
+Records = list[tuple[str, dict[str, Any]]]  # Each row's origin, and its fields by name.
 
 
 class Row(NamedTuple):
@@ -42,131 +39,152 @@ class Row(NamedTuple):
     set: str | None = None  # In our own results.
 
 
-def readings(path: Path, encoding: str | None) -> list[list[Row]]:
-    """Each way in which the file can be read. Only its ids can tell between those with no header."""
-    if path.is_dir():
-        if not (path / "results.json").is_file():
-            raise UserError(f"{path} is a folder with no results.json; give a file, or an earlier evaluation's out")
-        path = path / "results.json"
+def read_hypotheses(path: Path, encoding: str | None, is_id: Callable[[str], bool]) -> tuple[list[Row], str | None]:
+    """Also gives the column that was read, if they have names. `is_id` knows the test set's utterances."""
     lines = [line for line in TextFiles(encoding).lines(path) if not _NO_ROW.fullmatch(line[1])]
     if not lines:
         raise UserError(f"{path} holds no hypotheses")
     if re.match(r'\s*(?:\[\s*)?(?:\{\s*(?:"|$)|\[$)', lines[0][1]):
-        return [list(_from_json(path, lines))]
-    if (table := _from_table(path, lines)) is not None:
-        return [table]
+        return _from_json(path, lines)
+    for place, (number, header) in enumerate(lines[:TITLE_LINES]):
+        for delimiter in DELIMITERS:
+            names = cells_of(header, delimiter)
+            if _named(names, "|".join(_IDS)) and _named(names, f"{_HYPOTHESIS}|{_TEXT}|{_REFERENCE}"):
+                _only(list(filter(None, (name for name in names if names.count(name) > 1))), f"{path}, line {number}")
+                return _from_records(path, list(_table(path, lines[place + 1 :], names, delimiter, is_id)))
+    return _without_header(path, lines, is_id), None
+
+
+def _named(names: Iterable[str], pattern: str) -> list[str]:
+    return [name for name in names if re.fullmatch(pattern, canonical(name))]
+
+
+def _only(names: list[str], origin: object) -> str | None:
+    if len(names) > 1:
+        raise UserError(f"{origin}: {names[0]!r} and {names[1]!r} could each be meant; rename one")
+    return names[0] if names else None
+
+
+def _hypothesis_column(path: Path, records: Records) -> str:
+    """One for the whole file, so that no row is scored by its reference. `text` is taken only if nothing else fits."""
+    names = list(dict.fromkeys(name for _, fields in records for name in fields))
+    if column := _only(_named(names, _HYPOTHESIS), path):
+        return column
+
+    def holds_numbers(name: str) -> bool:
+        values = [str(fields[name]) for _, fields in records if fields.get(name) not in (None, "")]
+        return bool(values) and all(map(_NUMBER.fullmatch, values))
+
+    texts, known = _named(names, _TEXT), _named(names, "|".join((*_IDS, _REFERENCE, _NO_TEXT)))
+    rivals = [name for name in names if name not in known]
+    if not any(map(holds_numbers, texts)):
+        rivals = [name for name in rivals if not holds_numbers(name)]
+    if len(texts) == 1 and rivals == texts:
+        return texts[0]
+    listed = ", ".join(map(repr, (rivals or names)[:12]))
+    raise UserError(f"{path}: it is not clear which of {listed} holds the hypotheses; name that one 'hypothesis'")
+
+
+def _from_records(path: Path, records: Records) -> tuple[list[Row], str]:
+    column, rows = _hypothesis_column(path, records), []
+    for origin, fields in records:
+        key = _only(next(filter(None, (_named(fields, pattern) for pattern in _IDS)), []), origin)
+        if key is None:
+            raise UserError(f"{origin}: a row needs an 'id' or an 'audio_filepath'")
+        if not (isinstance(fields[key], str) and isinstance(fields.get(column) or "", str)):
+            raise UserError(f"{origin}: {key!r} and {column!r} must be strings")
+        name, offset = fields[key].strip(), str(fields.get("offset") or "").replace(",", ".")
+        if _NUMBER.fullmatch(offset) and not _named([key], "|".join(_IDS[:2])):
+            name = f"{name}@{float(offset):.10g}"  # As a manifest's segment is named.
+        if column in fields:
+            rows.append(Row(name, fields[column] or "", origin))
+    return rows, column
+
+
+def _from_json(path: Path, lines: Lines) -> tuple[list[Row], str | None]:
+    """One value for the whole file, or one for each line."""
+    whole = _json("\n".join(line for _, line in lines))
+    if whole is None:
+        records = [(f"{path}, line {number}", _json(line)) for number, line in lines]
+    elif isinstance(whole, list):
+        records = [(f"{path}, item {number}", fields) for number, fields in enumerate(whole, 1)]
+    elif isinstance(whole.get("sets"), dict):
+        return _from_results(path, whole["sets"]), None
+    elif _named(whole, "|".join(_IDS)):
+        records = [(str(path), whole)]
+    else:
+        records = [(f"{path}, at {key!r}", {"id": key, "text": text}) for key, text in whole.items()]
+    for origin, fields in records:
+        if not isinstance(fields, dict):
+            raise UserError(f"{origin}: this is not JSON, or not an object")
+    return _from_records(path, records)
+
+
+def _json(text: str) -> Any:
+    try:
+        return DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _from_results(path: Path, sets: dict[str, Any]) -> list[Row]:
+    try:
+        return [
+            Row(row["id"], row.get("written") or row["hypothesis"], f"{path}, utterance {number} of {name}", name)
+            for name, results in sets.items()
+            for number, row in enumerate(results["utterances"], 1)
+        ]
+    except (KeyError, TypeError):
+        raise UserError(f"{path} has sets with no hypotheses, so these are not evaluate's results") from None
+
+
+def _table(
+    path: Path, lines: Lines, names: list[str], delimiter: str, is_id: Callable[[str], bool]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    for number, cells in table_rows(iter(lines), delimiter, len(names), is_id):
+        origin = f"{path}, line {number}"
+        if any(cells[len(names) :]):
+            raise UserError(f"{origin}: there are more cells than in the header; quote one that holds {delimiter!r}")
+        if cells[: len(names)] != names:  # Joined files repeat their header.
+            fields = zip(names, cells + [""] * len(names), strict=False)
+            yield origin, {name: cell for name, cell in fields if name or cell}
+
+
+def _without_header(path: Path, lines: Lines, is_id: Callable[[str], bool]) -> list[Row]:
+    """Of the ways to read the lines, the one that finds the most ids. A line may hold only its id and its text."""
     if all(_CTM.match(line) for _, line in lines):
         raise UserError(f"{path} is a CTM, with a line for each word; give a line for each utterance")
-    found = [_split(path, lines, separator) for separator in (None, "\t", ",", ";", "|")]
-    trn = _from_trn(path, lines)
-    return [*found, trn, [row._replace(id=_SPHINX_SCORE.sub("", row.id)) for row in trn], list(map(_as_ours, trn))]
-
-
-def _column(names: list[str], groups: tuple[str, ...], origin: str) -> str | None:
-    for group in groups:
-        wanted = set(map(canonical, group.split()))
-        if len(found := [name for name in names if canonical(name) in wanted]) > 1:
-            raise UserError(f"{origin}: {found[0]!r} and {found[1]!r} could each be meant; rename one")
-        if found:
-            return found[0]
-    return None
-
-
-def _row(fields: Any, origin: str, in_set: str | None = None) -> Row:
-    names = list(fields) if isinstance(fields, dict) else []
-    key, text = _column(names, _IDS, origin), _column(names, _TEXTS, origin)
-    if key is None or text is None:
-        raise UserError(f"{origin}: a row needs an 'id' or 'audio_filepath', and a 'hypothesis' or 'text'")
-    if not (isinstance(fields[key], str) and isinstance(fields[text] or "", str)):
-        raise UserError(f"{origin}: {key!r} and {text!r} must be strings")
-    name, offset = fields[key].strip(), str(fields.get("offset") or "").replace(",", ".")
-    if re.fullmatch(r"\d+\.?\d*", offset) and _column([key], _IDS[:2], origin) is None:
-        name = f"{name}@{float(offset):.10g}"  # As a manifest's segment is named.
-    return Row(name, fields[text] or "", origin, in_set)
-
-
-def _from_json(path: Path, lines: Lines) -> Iterator[Row]:
-    """One value for each line, or for the whole file. Numbers stay as they were written."""
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
-    try:
-        whole = decode("\n".join(line for _, line in lines))
-    except (ValueError, RecursionError):
-        for number, line in lines:
-            try:
-                fields = decode(line)
-            except (ValueError, RecursionError):
-                raise UserError(f"{path}, line {number}: this is not JSON") from None
-            yield _row(fields, f"{path}, line {number}")
-        return
-    if isinstance(whole, list):
-        yield from (_row(fields, f"{path}, item {number}") for number, fields in enumerate(whole, 1))
-    elif isinstance(whole.get("sets"), dict):
-        for name, results in whole["sets"].items():
-            if not (isinstance(results, dict) and isinstance(results.get("utterances"), list)):
-                raise UserError(f"{path}: the set {name!r} has no utterances, so these are not evaluate's results")
-            for number, fields in enumerate(results["utterances"], 1):
-                yield _row(fields, f"{path}, utterance {number} of {name}", name)
-    elif _column(list(whole), _TEXTS, str(path)) is None:
-        yield from (_row({"id": key, "text": text}, f"{path}, at {key!r}") for key, text in whole.items())
-    else:
-        yield _row(whole, str(path))
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    """A quote that closes no cell is text."""
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        cells = line.split(delimiter)
-    return [cell.strip() for cell in cells]
-
-
-def _from_table(path: Path, lines: Lines) -> list[Row] | None:
-    for place, (number, header) in enumerate(lines[:_TITLE_LINES]):
-        for delimiter in "\t,;|":
-            names = _cells(header, delimiter)
-            if all(_column(names, groups, f"{path}, line {number}") for groups in (_IDS, _TEXTS)):
-                return list(_table_rows(path, deque(lines[place + 1 :]), names, delimiter))
-    return None
-
-
-def _table_rows(path: Path, lines: deque[tuple[int, str]], names: list[str], delimiter: str) -> Iterator[Row]:
-    unclosed = re.compile(rf'(?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*$')
-    while lines:
-        number, line = lines.popleft()
-        origin = f"{path}, line {number}"
-        while line.count('"') % 2 and unclosed.search(line):  # A line break within a cell.
-            if delimiter == "\t" and not (lines and re.match(r'[^\t]*"(?:\t|$)', lines[0][1])):
-                break  # Most programs write tabs with no quoting.
-            if not lines:
-                raise UserError(f"{origin}: a quote opens a cell, and none closes it")
-            line = f"{line} {lines.popleft()[1]}"
-        if any((cells := _cells(line, delimiter))[len(names) :]):
-            raise UserError(f"{origin}: there are more cells than in the header; quote one that holds {delimiter!r}")
-        if cells != names:  # Joined files repeat their header.
-            yield _row(dict(zip(names, cells + [""] * len(names), strict=False)), origin)
-
-
-def _split(path: Path, lines: Lines, separator: str | None) -> list[Row]:
-    """An id, and then the text."""
-    parts = ((number, [*line.split(separator, 1), ""]) for number, line in lines)
-    return [Row(_unquoted(cells[0]), _unquoted(cells[1]), f"{path}, line {number}") for number, cells in parts]
-
-
-def _unquoted(cell: str) -> str:
-    return match[1].replace('""', '"') if (match := re.fullmatch(r'\s*"((?:[^"]|"")*)"\s*', cell)) else cell.strip()
-
-
-def _from_trn(path: Path, lines: Lines) -> list[Row]:
-    """The text, and then an id in brackets."""
+    trn = [_trn_cells(line) for _, line in lines]
+    readings = [
+        *([cells_of(line, delimiter) for _, line in lines] for delimiter in DELIMITERS),
+        [re.split(r"\s+", line.strip(), maxsplit=1) for _, line in lines],
+        trn,
+        [[_SPHINX_SCORE.sub("", name), text] for name, text in trn],
+        [_as_ours(*cells) for cells in trn],
+    ]
+    best = max(readings, key=lambda reading: sum(is_id(cells[0]) for cells in reading if cells))
     rows = []
-    for number, line in lines:
-        text, name = match.groups() if (match := _TRN.fullmatch(" ".join(line.split()))) else ("", line.strip())
-        rows.append(Row(name, _SENTENCE_MARKS.sub(" ", text), f"{path}, line {number}"))
+    for (number, _), cells in zip(lines, best, strict=True):
+        name, text, *rest = [*cells, "", ""]
+        if is_id(name) and (any(rest) or "\t" in text):
+            raise UserError(
+                f"{path}, line {number}: there is more than an id and a text; add a header that names the columns id "
+                "and hypothesis, or put the text in double quotes"
+            )
+        rows.append(Row(name, text, f"{path}, line {number}"))
+    texts = [row.text for row in rows if is_id(row.id) and " " in row.text]
+    if len(texts) > 1 and all(map(_STARTS_OR_ENDS_IN_A_DECIMAL.match, texts)):
+        raise UserError(f"{path}: every text has a number beside it, which may be a score; give a table with a header")
     return rows
 
 
-def _as_ours(row: Row) -> Row:
+def _trn_cells(line: str) -> list[str]:
+    """The line has the text, and then an id in brackets."""
+    match = _TRN.fullmatch(" ".join(line.split()))
+    return [match[2], _SENTENCE_MARKS.sub(" ", match[1])] if match else [line.strip(), ""]
+
+
+def _as_ours(name: str, text: str) -> list[str]:
     """Our own trn files have escapes, and a speaker and a number before each id."""
-    match = _OUR_TRN_ID.fullmatch(row.id)
-    return row._replace(id=unquote(match[1], errors="surrogateescape"), text=unquote(row.text)) if match else row
+    match = _OUR_TRN_ID.fullmatch(name)
+    return [unquote(match[1], errors="surrogateescape"), unquote(text)] if match else [name, text]

@@ -4,17 +4,19 @@ import logging
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from asr_app.audio.files import AudioFile
 from asr_app.audio.folders import AUDIO_SUFFIXES
 from asr_app.corpus.utterances import Corpus, Utterance
 from asr_app.errors import UserError
-from asr_app.evaluation.hypothesis_files import Row, readings
-from asr_app.evaluation.results import Result, Results
-from asr_app.evaluation.scoring import Scores, text_counts
+from asr_app.evaluation.hypothesis_files import Row, read_hypotheses
+from asr_app.evaluation.result_files import SUMMARY
+from asr_app.evaluation.results import Results
 from asr_app.outputs import one_line
+from asr_app.text.scoring_rules import Rules
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +33,10 @@ class _Index:
         self._tails: defaultdict[tuple[str, ...], set[int]] = defaultdict(set)
         for place, utterance in enumerate(utterances):
             self._exact[utterance.id].append(place)
-            names, audio = [utterance.id], utterance.audio
+            names = [utterance.id]
             self._whole[_parts(utterance.id)].add(place)
-            if isinstance(audio, AudioFile):
-                names.append(f"{audio.path}@{audio.offset:.10g}")
+            if isinstance(utterance.audio, AudioFile):
+                names.append(f"{utterance.audio.path}@{utterance.audio.offset:.10g}")
             for parts in map(_parts, names):
                 for first in range(len(parts)):
                     self._tails[parts[first:]].add(place)
@@ -51,15 +53,21 @@ def _parts(name: str) -> tuple[str, ...]:
     return tuple(part for part in re.split(r"[/\\]", plain) if part not in ("", ".", ".."))
 
 
-def score_file(
-    path: Path, corpora: dict[str, Corpus], normalize: Callable[[str], str], encoding: str | None = None
-) -> dict[str, Results]:
+def hypothesis_file(path: Path) -> Path:
+    """The file that is read for `hypotheses` or `baseline`."""
+    if path.is_dir() and not (path / SUMMARY).is_file():
+        raise UserError(f"{path} is a folder with no {SUMMARY}; give a file, or an earlier evaluation's out")
+    return path / SUMMARY if path.is_dir() else path
+
+
+def score_file(path: Path, corpora: dict[str, Corpus], rules: Rules, encoding: str | None = None) -> dict[str, Results]:
     """An utterance with no hypothesis counts as deleted. It is named, and so is a hypothesis with no utterance."""
     sets = [name for name, corpus in corpora.items() for _ in range(len(corpus))]
     utterances = [utterance for corpus in corpora.values() for utterance in corpus]
     index = _Index(utterances)
-    rows = max(readings(path, encoding), key=lambda rows: sum(bool(index.places(row.id)) for row in rows))
-    if by_set := set(corpora) <= {row.set for row in rows}:  # Our own results, perhaps of other sets too.
+    rows, column = read_hypotheses(hypothesis_file(path), encoding, lambda name: bool(index.places(name)))
+    by_set = set(corpora) <= {row.set for row in rows}  # Our own results, perhaps of other sets too.
+    if by_set:
         rows = [row for row in rows if row.set in corpora]
     chosen: dict[int, Row] = {}
     extra = []
@@ -82,18 +90,16 @@ def score_file(
             f"no id in {path} is in the test set. {first} test set's first is {utterances[0].id!r}. A line is "
             "'ID TEXT', 'TEXT (ID)', JSON, or a row of a table whose header has id and text"
         )
-    references = [normalize(utterance.text) for utterance in utterances]
-    texts = [normalize(chosen[place].text) if place in chosen else "" for place in range(len(utterances))]
-    found: dict[str, tuple[list[Result], list[str]]] = {name: ([], []) for name in corpora}
-    for place, (u, counts) in enumerate(zip(utterances, text_counts(texts, references), strict=True)):
-        results, missing = found[sets[place]]
-        scores = Scores.from_totals(counts)
-        results.append(Result(u.id, u.speaker, u.duration, references[place], texts[place], scores, u.audio))
-        missing += [] if place in chosen else [u.id]
-    absent = [name for _, missing in found.values() for name in missing]
+    found = {}
+    for name, corpus in corpora.items():
+        places = [place for place, own in enumerate(sets) if own == name]
+        results = Results.of(corpus, [chosen[place].text if place in chosen else "" for place in places], rules)
+        missing = [utterances[place].id for place in places if place not in chosen]
+        found[name] = replace(results, missing=missing, extra=extra, column=column)
+    absent = [name for results in found.values() for name in results.missing]
     _warn(absent, f"{path} lacks {len(absent)} of the {len(utterances)} utterances, whose words count as deleted")
     _warn(extra, f"{path} has {len(extra)} that the test set lacks, which cannot be scored")
-    return {name: Results(results, None, missing, extra) for name, (results, missing) in found.items()}
+    return found
 
 
 def _warn(ids: list[str], problem: str) -> None:

@@ -1,4 +1,4 @@
-"""The error report: one HTML page, with no script and nothing to fetch."""
+"""The error report: one HTML page, with no script, no audio of its own, and nothing to fetch from a network."""
 
 import html
 import itertools
@@ -6,12 +6,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from asr_app.evaluation.alignment import Pair, align
-from asr_app.evaluation.clips import data_url
 from asr_app.evaluation.config import ReportConfig
+from asr_app.evaluation.players import audio_urls
 from asr_app.evaluation.results import Result, Results
 from asr_app.metrics.text import ErrorCounts
 from asr_app.outputs import one_line
@@ -20,6 +21,7 @@ from asr_app.progress import ShowProgress, quietly
 Counted = tuple[Result, ErrorCounts]
 
 _CONFUSIONS, _SPEAKERS, _DURATION_BANDS = 10, 20, 5
+REPORT_MARK = '<meta name="viewport" content="width=device-width"><title>Errors of '  # How every report starts.
 _DEFAULTS = ReportConfig()
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:|file:)?[/\\]")
 _STYLE = """
@@ -44,32 +46,30 @@ th { font-weight: normal; color: #566170 } .number { text-align: right; white-sp
 @dataclass(frozen=True)
 class _Page:
     short_names: dict[str, str]
-    clips: dict[int, str]  # By the `id()` of each result.
+    urls: dict[int, str]  # By the `id()` of each result.
 
     def name(self, name: str) -> str:
         return self.short_names.get(name, name)
 
 
 def render_report(
-    sets: dict[str, Results], title: str, config: ReportConfig = _DEFAULTS, show: ShowProgress = quietly
+    sets: dict[str, Results],
+    title: str,
+    folder: Path = Path(),
+    config: ReportConfig = _DEFAULTS,
+    show: ShowProgress = quietly,
 ) -> str:
+    """For a file in `folder`."""
     found = [utterance for results in sets.values() for utterance in results.utterances]
-    others = [name for results in sets.values() for name in results.extra]
-    names = (
-        {} if config.absolute_paths else shortened([*(u.id for u in found), *(u.speaker or "" for u in found), *others])
-    )
-    title = (
-        title
-        if config.absolute_paths
-        else shortened([title], least=3 if title.endswith(".ckpt") else 1).get(title, title)
-    )
-    page = _Page(names, _clips(found, config.audio_minutes, show))
-    note = ""
-    if config.audio_minutes and len(page.clips) < sum(u.audio is not None for u in found):
-        note = f"<p>Only the worst {len(page.clips)} utterances have audio; report_options.audio_minutes adds more.</p>"
+    names = {}
+    if not config.absolute_paths:
+        others = [name for results in sets.values() for name in (*results.extra, *results.missing)]
+        names = shortened([*(u.id for u in found), *(u.speaker or "" for u in found), *others])
+        title = shortened([title], least=3 if title.endswith(".ckpt") else 1).get(title, title)
+    page = _Page(names, audio_urls(found, folder, config.audio_minutes, show))
     return (
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"<title>Errors of {escape(title)}</title><style>{_STYLE}</style><h1>Errors of {escape(title)}</h1>{note}"
+        f'<!doctype html>\n<html lang="en"><meta charset="utf-8">{REPORT_MARK}{escape(title)}</title>'
+        f"<style>{_STYLE}</style><h1>Errors of {escape(title)}</h1>"
         f"{''.join(_section(name, results, page) for name, results in sets.items())}</html>\n"
     )
 
@@ -84,20 +84,10 @@ def shortened(names: Iterable[str], least: int = 1) -> dict[str, str]:
     return tails
 
 
-def _clips(utterances: list[Result], minutes: float, show: ShowProgress) -> dict[int, str]:
-    ranked = sorted(utterances, key=lambda u: (-u.scores.wrong_sentences, -u.scores.leading.errors))
-    totals = itertools.accumulate(u.duration for u in ranked)
-    chosen, clips = [u for u, total in zip(ranked, totals, strict=True) if total <= 60 * minutes], {}
-    for done, utterance in enumerate(chosen, 1):
-        if utterance.audio is not None:
-            clips[id(utterance)] = data_url(utterance.audio)
-        show("Adding audio", done, len(chosen))
-    return clips
-
-
 def _section(name: str, results: Results, page: _Page) -> str:
     """Of words, or where the CER leads, of characters."""
-    scores, (low, high) = results.scores, results.interval
+    scores = results.scores
+    low, high = results.interval
     counted = [(u, u.scores.characters if scores.by_character else u.scores.words) for u in results.utterances]
     ranked = sorted(counted, key=lambda row: (-row[0].scores.wrong_sentences, -row[1].errors, -row[1].rate))
     aligned = [(u, counts, _pairs(u, scores.by_character)) for u, counts in ranked]
@@ -109,7 +99,7 @@ def _section(name: str, results: Results, page: _Page) -> str:
 <h2>{escape(name)}</h2>
 <p><b>{rate} {words.rate:.2%}</b> (95% interval {low:.2%} to {high:.2%}) of {words.reference_length} {unit}:
 <span class="sub">{words.substitutions} substituted</span>, <span class="del">{words.deletions} deleted</span>,
-<span class="ins">{words.insertions} inserted</span>.{other}</p>
+<span class="ins">{words.insertions} inserted</span>.{other} {results.note_on_training}</p>
 {_against_baseline(results)}{_unmatched(results, page)}
 <div class="panels">
 <div><h3>Commonest confusions</h3>{_confusions(pair for *_, pairs in aligned for pair in pairs)}</div>
@@ -166,7 +156,9 @@ def escape(text: str) -> str:
 
 
 def _kind(wanted: str | None, found: str | None) -> str:
-    return "ins" if wanted is None else "del" if found is None else "sub" if wanted != found else "same"
+    if wanted is None or found is None:
+        return "ins" if wanted is None else "del"
+    return "same" if wanted == found else "sub"
 
 
 def _word(word: str | None) -> str:
@@ -180,7 +172,7 @@ def _utterance(utterance: Result, words: ErrorCounts, pairs: list[Pair], page: _
     )
     facts = f"{escape(page.name(utterance.id))}, {utterance.duration:.1f} s: {words.errors} / {words.reference_length}"
     # A browser allows only so many players that have loaded.
-    player = f'<audio controls preload="none" src="{url}"></audio>' if (url := page.clips.get(id(utterance))) else ""
+    player = f'<audio controls preload="none" src="{url}"></audio>' if (url := page.urls.get(id(utterance))) else ""
     return f'<div class="utterance"><div><small>{facts}</small><div class="pairs">{cells}</div></div>{player}</div>\n'
 
 

@@ -1,15 +1,18 @@
 """A test set's results, and what can be said of them as a whole."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
 from asr_app.audio.files import Audio
+from asr_app.corpus.utterances import Corpus
 from asr_app.evaluation.alignment import align
-from asr_app.evaluation.scoring import Scores
+from asr_app.evaluation.scoring import Scores, text_counts
+from asr_app.outputs import one_line
+from asr_app.text.scoring_rules import Rules
 from asr_app.text.spacing import units
 
 _RESAMPLINGS = 2000
@@ -24,6 +27,7 @@ class Result:
     hypothesis: str
     scores: Scores
     audio: Audio | None = None
+    written: str | None = None  # The hypothesis before the scoring rules.
 
 
 @dataclass(frozen=True)
@@ -57,16 +61,49 @@ class Results:
     extra: list[str] = field(default_factory=list)
     baseline: "Results | None" = None  # On the same utterances.
     unseen: frozenset[str] | None = None  # Words that the training text lacks, if that is known.
+    column: str | None = None  # Of another system's file.
+    heard: list[str] = field(default_factory=list)  # Ids of rows whose audio has trained the model.
+    is_training_set: bool = False  # All rows were heard. Only then are they scored, as a check of the training.
+
+    @classmethod
+    def of(
+        cls,
+        corpus: Corpus,
+        written: Sequence[str],
+        rules: Rules,
+        seconds: float | None = None,
+        device: torch.device | None = None,
+    ) -> "Results":
+        """Scores what a system has `written` for each utterance. The edits are counted on `device`, or the CPU."""
+        is_training_set = bool(corpus.heard.all())
+        rows = np.flatnonzero(~corpus.heard | is_training_set)
+        counted = corpus.select(rows)
+        references = [rules(text) for text in counted.texts()]
+        hypotheses = [rules(written[row]) for row in rows]
+        scores = map(Scores.from_totals, text_counts(hypotheses, references, device))
+        utterances = [
+            Result(u.id, u.speaker, u.duration, reference, hypothesis, counts, u.audio, written[row])
+            for u, row, reference, hypothesis, counts in zip(counted, rows, references, hypotheses, scores, strict=True)
+        ]
+        if seconds is not None:
+            seconds *= float(counted.durations.sum() / corpus.durations.sum())
+        heard = [corpus[row].id for row in np.flatnonzero(corpus.heard)]
+        return cls(utterances, seconds, heard=heard, is_training_set=is_training_set)
 
     @classmethod
     def together(cls, sets: Sequence["Results"]) -> "Results":
-        times, baselines = [each.seconds for each in sets if each.seconds], [e.baseline for e in sets if e.baseline]
-        return cls(
-            [utterance for each in sets for utterance in each.utterances],
-            sum(times) if times else None,
-            [name for each in sets for name in each.missing],
-            list(dict.fromkeys(name for each in sets for name in each.extra)),
-            cls.together(baselines) if baselines else None,
+        """A set of training rows counts only among its like."""
+        heard = [name for each in sets for name in each.heard]
+        sets = [each for each in sets if not each.is_training_set] or sets
+        baselines = [each.baseline for each in sets if each.baseline]
+        return replace(
+            sets[0],
+            utterances=[utterance for each in sets for utterance in each.utterances],
+            seconds=sum(each.seconds or 0 for each in sets) or None,
+            missing=[name for each in sets for name in each.missing],
+            baseline=cls.together(baselines) if baselines else None,
+            unseen=None,
+            heard=heard,
         )
 
     @cached_property
@@ -80,15 +117,16 @@ class Results:
         return self.interval_of(self.scores.by_character)
 
     def interval_of(self, by_character: bool) -> tuple[float, float]:
-        return _interval(_resampled_rates(self._counts(by_character)))
+        return _interval(_resampled_rates(_counts(self.utterances, by_character)))
 
     @cached_property
     def comparison(self) -> Comparison | None:
         if self.baseline is None:
             return None
-        counts = self._counts(self.scores.by_character)
-        counts[:, 0] -= self.baseline._counts(self.scores.by_character)[:, 0]
-        differences, base = _resampled_rates(counts), self.baseline.scores.leading.rate
+        counts = _counts(self.utterances, self.scores.by_character)
+        counts[:, 0] -= _counts(self.baseline.utterances, self.scores.by_character)[:, 0]
+        differences = _resampled_rates(counts)
+        base = self.baseline.scores.leading.rate
         return Comparison(
             base, self.scores.leading.rate - base, _interval(differences), float((differences < 0).mean())
         )
@@ -112,16 +150,23 @@ class Results:
     def real_time_factor(self) -> float | None:
         return None if self.seconds is None else self.seconds / self.audio_seconds
 
-    def _counts(self, by_character: bool) -> np.ndarray:
-        edits = (u.scores.characters if by_character else u.scores.words for u in self.utterances)
-        return np.array([(each.errors, each.reference_length) for each in edits])
+    @property
+    def note_on_training(self) -> str:
+        if self.is_training_set:
+            return f"Not a test score: all {len(self.heard)} utterances hold the same audio as training rows."
+        return f"Left out: {len(self.heard)} utterances with the same audio as training rows." if self.heard else ""
 
     def __str__(self) -> str:
-        (low, high), of = self.interval, " of the CER" * self.scores.by_character
-        lines = [str(self.scores), f"95% confidence interval{of}: {100 * low:.2f} to {100 * high:.2f}"]
+        low, high = self.interval
+        of = " of the CER" if self.scores.by_character else ""
+        lines = [str(self.scores), self.note_on_training]
+        lines.append(f"95% confidence interval{of}: {100 * low:.2f} to {100 * high:.2f}")
         if self.seconds is not None:
             times = f"{self.seconds:.1f} s / {self.audio_seconds:.1f} s"
             lines.append(f"Real-time factor: {self.real_time_factor:.4f} [ {times} ]")
+        for system, results in (("Scored", self), ("Baseline", self.baseline)):
+            if results is not None and results.column is not None:
+                lines.append(f"{system} column: {one_line(results.column)}")
         if self.missing or self.extra:
             lines.append(f"Hypotheses: {len(self.missing)} missing, {len(self.extra)} extra")
         if (versus := self.comparison) is not None:
@@ -131,7 +176,12 @@ class Results:
                 f"Difference: {100 * versus.difference:+.2f}, 95% interval {100 * low:+.2f} to {100 * high:+.2f}",
                 f"Probability of improvement: {versus.probability_of_improvement:.3f}",
             ]
-        return "\n".join(lines)
+        return "\n".join(filter(None, lines))
+
+
+def _counts(utterances: list[Result], by_character: bool) -> np.ndarray:
+    edits = (u.scores.characters if by_character else u.scores.words for u in utterances)
+    return np.array([(each.errors, each.reference_length) for each in edits])
 
 
 def _resampled_rates(counts: np.ndarray) -> np.ndarray:

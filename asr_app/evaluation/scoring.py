@@ -59,7 +59,8 @@ class Scorer:
         self, tokenizer: Tokenizer, config: WerConfig, device: torch.device, rules: TextNormalizer | None = None
     ) -> None:
         config.check(device.type)
-        self._tokenizer, self._device, self._rules = tokenizer, device, rules or str
+        self._tokenizer, self._device = tokenizer, device
+        self._rules = rules or str
         self._on_device: tuple[TokenScorer, TokenScorer] | None = None
         if config.device != "cpu" and device.type == "cuda":
             spellings = None if rules else tokenizer.spellings()
@@ -84,7 +85,8 @@ class Scorer:
         if self._on_device is None:
             texts = [self._rules(self._tokenizer.decode(tokens)) for tokens in hypotheses.token_lists()]
             return text_counts(texts, references).to(self._device, non_blocking=True)
-        (with_spaces, without), tokens, lengths = self._on_device, hypotheses.tokens, hypotheses.lengths
+        with_spaces, without = self._on_device
+        tokens, lengths = hypotheses.tokens, hypotheses.lengths
         words, characters = with_spaces.edits(tokens, lengths, references)
         flags = list(map(is_unspaced, references))
         unspaced = torch.tensor(flags, dtype=torch.bool).to(self._device, non_blocking=True)
@@ -94,7 +96,7 @@ class Scorer:
         return _rows(words, characters, unspaced)
 
 
-def text_counts(hypotheses: Sequence[str], references: Sequence[str]) -> Tensor:
+def text_counts(hypotheses: Sequence[str], references: Sequence[str], device: torch.device | None = None) -> Tensor:
     """As `Scorer.counts`, for normalised texts. Where a reference's script has no spaces, the CER counts none."""
     flags = list(map(is_unspaced, references))
     found, wanted = (
@@ -102,7 +104,9 @@ def text_counts(hypotheses: Sequence[str], references: Sequence[str]) -> Tensor:
         for texts in (hypotheses, references)
     )
     unspaced = torch.tensor(flags, dtype=torch.bool)
-    return _rows(word_edits(hypotheses, references), character_edits(found, wanted), unspaced)
+    return _rows(
+        word_edits(hypotheses, references, device).cpu(), character_edits(found, wanted, device).cpu(), unspaced
+    )
 
 
 def _rows(words: Tensor, characters: Tensor, unspaced: Tensor) -> Tensor:

@@ -10,11 +10,10 @@ import numpy as np
 
 from asr_app.errors import UserError
 from asr_app.text.ngrams import END, NEVER, NGrams
-from asr_app.text.tokenizer import Tokenizer
+from asr_app.text.tokenizer import WORD_MARKER, Tokenizer
 
 log = logging.getLogger(__name__)
 
-_WORD_MARKER = "\N{LOWER ONE EIGHTH BLOCK}"
 _SPACES = ("|", "<space>", "<sp>", "_")  # What other toolkits call a lone word marker.
 _UNKNOWN_LOG10 = -100.0  # KenLM's, for a file with no <unk>.
 _COUNT, _SECTION = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)"), re.compile(r"\\(\d+)-grams:")
@@ -91,10 +90,10 @@ def _unigrams(
     if not {"<s>", "</s>"} <= {*words}:
         raise UserError(f"{name} is damaged: its unigrams lack <s> or </s>")
     pieces = {piece: token for token, piece in enumerate(tokenizer.pieces()) if token != END and piece not in marks}
-    if _WORD_MARKER in pieces and _WORD_MARKER not in words:
-        pieces = dict.fromkeys([word for word in words if word.lower() in _SPACES][:1], pieces[_WORD_MARKER]) | pieces
+    if WORD_MARKER in pieces and WORD_MARKER not in words:
+        pieces = dict.fromkeys([word for word in words if word.lower() in _SPACES][:1], pieces[WORD_MARKER]) | pieces
     # A tokenizer of whole words marks each. A file all in capitals, as LibriSpeech's are, suits one that has none.
-    prefix = _WORD_MARKER if all(piece.startswith(_WORD_MARKER) for piece in pieces) else ""
+    prefix = WORD_MARKER if all(piece.startswith(WORD_MARKER) for piece in pieces) else ""
     plain = [word for word in words if word not in marks and word.lower() not in _SPACES]
     spellings = [str] + [
         other for own, other in ((str.upper, str.lower), (str.lower, str.upper)) if all(own(w) == w for w in plain)
@@ -119,9 +118,9 @@ def _unigrams(
         log.info("%d units of %s, such as %s, are no pieces of this model.", len(strangers), name, strangers[0])
     known = {*units.tolist()}
     lacking = [piece for piece, token in pieces.items() if token not in known]
-    if all(piece in lacking for piece in pieces if _WORD_MARKER in piece):
+    if all(piece in lacking for piece in pieces if WORD_MARKER in piece):
         raise UserError(
-            f"{name} has no unit for the space between words, such as {_WORD_MARKER} or {' or '.join(_SPACES)}; give "
+            f"{name} has no unit for the space between words, such as {WORD_MARKER} or {' or '.join(_SPACES)}; give "
             "decoding.lm the plain text in its place"
         )
     if lacking:

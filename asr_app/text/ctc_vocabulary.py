@@ -1,12 +1,9 @@
 """A pretrained CTC head's vocabulary, as one of our tokenizers."""
 
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from asr_app.text.tokenizer import BLANK, Tokenizer
-
-_WORD_MARKER = "\N{LOWER ONE EIGHTH BLOCK}"
+from asr_app.text.tokenizer import BLANK, WORD_MARKER, Tokenizer, model_proto
 
 
 @dataclass(frozen=True)
@@ -17,9 +14,7 @@ class CtcVocabulary:
     def pieces(self, counts: Mapping[str, int]) -> dict[str, int]:
         """The output that writes each piece, in the letter case that spells most of a text with these characters."""
         written = {
-            text.replace(" ", _WORD_MARKER): row
-            for row, text in enumerate(self.spellings)
-            if text and row != self.blank
+            text.replace(" ", WORD_MARKER): row for row, text in enumerate(self.spellings) if text and row != self.blank
         }
         # A letter such as the German sharp s has no other case of one character.
         readings = [written] + [
@@ -36,8 +31,8 @@ class CtcVocabulary:
             closes_words: Whether the head writes a space after the last word too.
         """
         rows = self.pieces(counts)
-        added = sorted({_WORD_MARKER, *counts} - {" ", *rows})
-        model = importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto()
+        added = sorted({WORD_MARKER, *counts} - {" ", *rows})
+        model = model_proto()
         model.pieces.add(piece="<blk>", type=model.SentencePiece.CONTROL)
         model.pieces.add(piece="<unk>", type=model.SentencePiece.UNKNOWN)
         for piece in [*rows, *added]:

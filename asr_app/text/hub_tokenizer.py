@@ -1,40 +1,40 @@
 """A transducer's `tokenizer.json`, as the SentencePiece model that it was made from."""
 
 import base64
-import importlib
 import re
 from typing import Any
 
-from asr_app.text.tokenizer import Tokenizer
-
-_WORD_MARKER = "\N{LOWER ONE EIGHTH BLOCK}"
+from asr_app.text.tokenizer import WORD_MARKER, Tokenizer, model_proto
 
 
 def from_tokenizer_json(described: dict[str, Any], size: int, blank: int) -> tuple[Tokenizer, list[int]]:
     """Also gives our ids' places among the `size` outputs: the blank's first, and -1 for an `<unk>` that it lacks.
 
-    Special tokens write nothing.
+    Special tokens other than `<unk>` write nothing.
     """
-    source, model = described["model"], importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto()
+    source = described["model"]
+    model = model_proto()
     kinds, trainer = model.SentencePiece, model.trainer_spec
     if source["type"] == "Unigram":
-        names, scores = dict(enumerate(name for name, _ in source["vocab"])), dict(source["vocab"])
+        names = dict(enumerate(name for name, _ in source["vocab"]))
+        scores = dict(source["vocab"])
         unknown = names.get(source.get("unk_id"))
     else:  # SentencePiece merges the pair that makes the piece of the highest score.
-        names, unknown = {token: name for name, token in source["vocab"].items()}, source.get("unk_token")
+        names = {token: name for name, token in source["vocab"].items()}
+        unknown = source.get("unk_token")
         merges = ["".join(pair.split(" ") if isinstance(pair, str) else pair) for pair in source.get("merges", ())]
         scores = {name: -rank for rank, name in reversed(list(enumerate(merges)))}
         trainer.model_type = trainer.BPE if merges else trainer.UNIGRAM
     added = {token["id"]: token for token in described["added_tokens"]}
     names |= {token: entry["content"] for token, entry in added.items()}
     trainer.byte_fallback = bool(source.get("byte_fallback")) and "<0xFF>" in names.values()
-    prefix = "" if described.get("decoder") else _WORD_MARKER  # With no decoder, each token is a word.
-    rows, least = [blank, *(token for token in range(size) if token != blank)], min(scores.values(), default=0) - 1
+    prefix = "" if described.get("decoder") else WORD_MARKER  # With no decoder, each token is a word.
+    rows = [blank, *(token for token in range(size) if token != blank)]
+    least = min(scores.values(), default=0) - 1
     for token in rows:
         name = names.get(token, f"<unused {token}>")
         if token != blank and name == unknown:
             model.pieces.add(piece=name, type=kinds.UNKNOWN)
-            trainer.unk_surface = "" if added.get(token, {}).get("special") else " " * bool(prefix) + name
         elif token == blank or token not in names or added.get(token, {}).get("special"):
             model.pieces.add(piece=name, type=kinds.CONTROL)
         elif trainer.byte_fallback and re.fullmatch(r"<0x[0-9A-F]{2}>", name):

@@ -18,6 +18,8 @@ _BAD_BYTE = "\udcff"  # Half a surrogate pair, which no decoded text holds.
 _MOST_NEIGHBOURS = 500
 _REMEDY = "save the file as UTF-8, or name its encoding, as in data.encoding=cp1251"
 
+Lines = Iterator[tuple[int, str]]  # Each with its number.
+
 
 class TextFiles:
     def __init__(self, encoding: str | None) -> None:

@@ -1,11 +1,11 @@
-"""The one text normaliser, for training and scoring alike."""
+"""The one text normaliser: the style of a model's targets, and of its plain scores."""
 
 import logging
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from asr_app.errors import UserError, require_choice
@@ -49,6 +49,10 @@ class TextNormalizer:
             return text.strip()
         return " ".join(unicodedata.normalize("NFC", text).split())
 
+    def styled(self) -> "TextNormalizer":
+        """The same rules, for a model that writes capitals and punctuation."""
+        return replace(self, case="keep", punctuation="keep")
+
     @property
     def removes_tags(self) -> bool:
         return self.tags == "remove"
@@ -60,7 +64,7 @@ class TextNormalizer:
         return without_punctuation(text, not self.removes_tags) if self.punctuation == "remove" else text
 
     def _recased(self, text: str) -> str:
-        dotless = self.language is not None and re.split("[-_]", self.language.lower())[0] in _DOTLESS_I
+        dotless = self.language is not None and language_of(self.language) in _DOTLESS_I
         if self.case == "upper":
             return (text.replace("i", _DOTTED_CAPITAL) if dotless else text).upper()
         if self.case == "lower":
@@ -80,8 +84,14 @@ class FirstNormalizer(TextNormalizer):
         return False
 
     def _cleaned(self, text: str) -> str:
-        text = text.lower() if self.case == "lower" else text.upper() if self.case == "upper" else text
+        if self.case != "keep":
+            text = text.lower() if self.case == "lower" else text.upper()
         return without_any_punctuation(text) if self.punctuation == "remove" else text
+
+
+def language_of(code: str) -> str:
+    """Without its region or script: pt-BR gives pt."""
+    return re.split("[-_]", code.lower())[0]
 
 
 def stored_normalizer(fields: dict[str, Any]) -> TextNormalizer:

@@ -1,4 +1,4 @@
-"""Removes punctuation and tags, without splitting a word or making up a space."""
+"""Removes punctuation and tags, or sets them apart, without splitting a word or making up a space."""
 
 import functools
 import re
@@ -65,6 +65,14 @@ def without_punctuation(text: str, keep_tags: bool) -> str:
     if not text.isascii():
         text = patterns["armenian_tones"].sub("", patterns["typed_gershayim"].sub(_GERSHAYIM, text))
     return _closed(patterns["marks"].sub(_GAP, text))
+
+
+def with_marks_apart(text: str, keep_tags: bool) -> str:
+    """Each mark that `without_punctuation` would remove becomes a word."""
+    if keep_tags and (tags := TAG.findall(text)):
+        between = [with_marks_apart(part, False) for part in TAG.split(text)]
+        return " ".join(filter(None, (word for pair in zip(between, [*tags, ""], strict=True) for word in pair)))
+    return " ".join(_patterns()["marks"].sub(r" \g<0> ", text.replace(_APOSTROPHE, "'")).split())
 
 
 def without_tags(text: str) -> str:

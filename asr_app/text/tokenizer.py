@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import sentencepiece
+from google.protobuf.message import DecodeError
 
 from asr_app.errors import UserError, require_choice, require_positive
 from asr_app.paths import user_path
@@ -17,8 +18,9 @@ from asr_app.paths import user_path
 log = logging.getLogger(__name__)
 
 BLANK = 0
+UNKNOWN = "\N{REPLACEMENT CHARACTER}"  # What <unk> writes. It is no punctuation, so it stays, and scores as an error.
+WORD_MARKER = "\N{LOWER ONE EIGHTH BLOCK}"
 _RARE = 2_000_000  # One character in so many. fp32 loses one in 2**25.
-_WORD_MARKER = "\N{LOWER ONE EIGHTH BLOCK}"
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,14 @@ class Tokenizer:
 
     def __init__(self, model: bytes) -> None:
         self.model = model
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        proto = model_proto(model)
+        is_of_words = all(piece.piece[0] == WORD_MARKER for piece in proto.pieces if piece.type == piece.NORMAL)
+        self._unknown = proto.trainer_spec.unk_surface = f" {UNKNOWN}" if is_of_words else UNKNOWN
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
         self._offset = 0 if self._processor.is_control(0) else 1
-        self._rewrites: bool | None = None
+        self.unknown_id = self._processor.unk_id() + self._offset
+        self._denormalizes = bool(proto.denormalizer_spec.precompiled_charsmap)
+        self._rewrites = self._denormalizes or bool(proto.normalizer_spec.precompiled_charsmap)
 
     def __len__(self) -> int:
         """The vocabulary's size, with the blank."""
@@ -53,16 +60,13 @@ class Tokenizer:
 
     def rewritten(self, text: str) -> str:
         """What a perfect model would write. A user's SentencePiece model may have rules of its own, such as NFKC."""
-        if self._rewrites is None:
-            model = _parse(self.model)
-            self._rewrites = any(spec.precompiled_charsmap for spec in (model.normalizer_spec, model.denormalizer_spec))
         if not self._rewrites:
             return text
         # As pieces, and not as ids, what the model cannot spell stays itself.
         return " ".join(self._processor.decode_pieces(self._processor.encode_as_pieces(text)).split())
 
     def lacks_pieces_for(self, text: str) -> bool:
-        return self._processor.unk_id() in self._processor.encode(text)
+        return self.unknown_id in self.encode(text)
 
     def pieces(self) -> list[str]:
         """The name of each id."""
@@ -70,27 +74,27 @@ class Tokenizer:
 
     def spellings(self) -> list[str | int] | None:
         """Each id's text or byte value; None if the model rewrites text while decoding, so that no table can tell."""
-        return None if _parse(self.model).denormalizer_spec.precompiled_charsmap else self._spellings()
+        return None if self._denormalizes else self._spellings()
 
     def piece_bytes(self) -> list[bytes]:
         """What each id adds to the text, in UTF-8, before any rewriting. A space marks a word's edge."""
         return [bytes([spelt]) if isinstance(spelt, int) else spelt.encode() for spelt in self._spellings()]
 
     def _spellings(self) -> list[str | int]:
-        model = _parse(self.model)
+        model = model_proto(self.model)
         kinds = model.SentencePiece
-        fixed = {kinds.CONTROL: "", kinds.UNKNOWN: model.trainer_spec.unk_surface}
+        fixed = {kinds.CONTROL: "", kinds.UNKNOWN: self._unknown}
         spellings: list[str | int] = [""] * self._offset
         for piece in model.pieces:
             if piece.type == kinds.BYTE:
                 spellings.append(int(piece.piece[1:-1], 16))
             else:
-                spellings.append(fixed.get(piece.type, piece.piece.replace(_WORD_MARKER, " ")))
+                spellings.append(fixed.get(piece.type, piece.piece.replace(WORD_MARKER, " ")))
         return spellings
 
 
-def _parse(model: bytes) -> Any:
-    """The model as its protocol buffer, whose classes are made at run time."""
+def model_proto(model: bytes = b"") -> Any:
+    """A SentencePiece model, or an empty one, as its protocol buffer, whose classes are made at run time."""
     return importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(model)
 
 
@@ -98,12 +102,11 @@ class _WordCounts(dict[str, float]):
     """Infinite for a word with an unknown piece, which would merge with an unknown neighbour."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=tokenizer.model)
-        self._unknown = self._processor.unk_id()
+        self._tokenizer = tokenizer
 
     def __missing__(self, word: str) -> float:
-        tokens = self._processor.encode(word)
-        count = math.inf if self._unknown in tokens else len(tokens)
+        tokens = self._tokenizer.encode(word)
+        count = math.inf if self._tokenizer.unknown_id in tokens else len(tokens)
         if len(self) < 200_000 and len(word) < 30:  # In a script without spaces, each sentence is a new word.
             self[word] = count
         return count
@@ -111,8 +114,8 @@ class _WordCounts(dict[str, float]):
 
 def count_tokens(tokenizer: Tokenizer, texts: Iterable[str]) -> Iterator[int]:
     """The length of each normalised text's encoding. Where no piece spans words, each word is encoded only once."""
-    rules = _parse(tokenizer.model).normalizer_spec
-    by_word = rules.add_dummy_prefix and not any(_WORD_MARKER in piece[1:] for piece in tokenizer.pieces())
+    rules = model_proto(tokenizer.model).normalizer_spec
+    by_word = rules.add_dummy_prefix and not any(WORD_MARKER in piece[1:] for piece in tokenizer.pieces())
 
     count = _WordCounts(tokenizer).__getitem__
     for text in texts:
@@ -140,7 +143,7 @@ def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
             if serialised := user_path(config.model).read_bytes():
                 return Tokenizer(serialised)
             raise OSError("it is empty")
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, DecodeError) as error:
             raise UserError(f"tokenizer.model: {config.model} is not a SentencePiece model ({error})") from None
     sentences = [text for text in texts if text]
     if not sentences:
@@ -174,7 +177,7 @@ def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
         num_threads=1,
         minloglevel=2,
     )
-    trained = _parse(model.getvalue())
+    trained = model_proto(model.getvalue())
     trained.pieces[BLANK].piece = trained.trainer_spec.pad_piece = "<blk>"
     trained.pieces[1].piece = trained.trainer_spec.unk_piece = "<unk>"
     tokenizer = Tokenizer(trained.SerializeToString())

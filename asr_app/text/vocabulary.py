@@ -1,10 +1,11 @@
-"""Which words a training set has, as checksums: a checkpoint can hold them without holding its text."""
+"""Which words a training set has, as checksums, for the error report."""
 
 import zlib
 from collections.abc import Iterable
 
 import numpy as np
 
+from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.spacing import units
 
 
@@ -20,7 +21,8 @@ def word_checksums(texts: Iterable[str]) -> np.ndarray:
     return np.unique(np.fromiter(map(_checksum, words), dtype=np.int64))
 
 
-def unseen_words(texts: Iterable[str], checksums: np.ndarray) -> frozenset[str]:
-    words = list({word for text in texts for word in units(text)})
-    is_seen = np.isin(np.fromiter(map(_checksum, words), dtype=np.int64), checksums)
-    return frozenset(word for word, seen in zip(words, is_seen, strict=True) if not seen)
+def unseen_words(texts: Iterable[str], checksums: np.ndarray, normalizer: TextNormalizer) -> frozenset[str]:
+    """The words of `texts` that are new even when written as in training. So a capital makes no word new."""
+    seen = set(checksums.tolist())
+    words = {word for text in texts for word in units(text)}
+    return frozenset(word for word in words if not seen.issuperset(map(_checksum, units(normalizer(word)))))

@@ -1,3 +1,5 @@
+import copy
+import itertools
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -70,7 +72,13 @@ def test_a_config_written_for_the_first_release_still_reads():
         ("run_dir=2025_01_15", "run_dir", "2025_01_15"),
         ("run_dir=1.10", "run_dir", "1.10"),
         ("run_dir=1e3", "run_dir", "1e3"),
-        ("run_dir=true", "run_dir", "true"),
+        ("run_dir=./true", "run_dir", "./true"),
+        ("text.language=no", "text.language", "no"),
+        ("data.columns.text=True", "data.columns.text", "True"),
+        ("decoding.hotwords=[yes,no,true]", "decoding.hotwords", ["yes", "no", "true"]),
+        *((f"adaptation.cache={word}", "adaptation.cache", False) for word in ("false", "No", "off", "0")),
+        *((f"adaptation.cache={word}", "adaptation.cache", True) for word in ("TRUE", "yes", "on")),
+        ("adaptation.cache=./off", "adaptation.cache", "./off"),
         ('run_dir="1.10"', "run_dir", "1.10"),
         ("data.train=[2024_01,'a, b',c]", "data.train", ["2024_01", "a, b", "c"]),
         ("decoding.hotwords=[1.50,new york]", "decoding.hotwords", ["1.50", "new york"]),
@@ -81,6 +89,26 @@ def test_a_config_written_for_the_first_release_still_reads():
 )
 def test_text_stays_as_it_was_typed(typed, key, value):
     assert repr(flatten(asdict(recipe(*as_meant([typed], Recipe))))[key]) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "required", "paths"),
+    [
+        ("train", Recipe, "", "run_dir init_from data.train data.root tokenizer.model augmentation.noise decoding.lm"),
+        ("evaluate", EvaluationSettings, "checkpoint=x", "checkpoint out report baseline data.test decoding.hotwords"),
+        ("transcribe", TranscriptionSettings, "checkpoint=x audio=y", "audio out"),
+        ("align", AlignmentSettings, "checkpoint=x audio=y text=z", "text"),
+        ("export", ExportSettings, "checkpoint=x out=y", "out"),
+    ],
+)
+def test_no_path_is_read_from_a_boolean(name, schema, required, paths):
+    with initialize_config_module("asr_app.conf", version_base="1.3"):
+        composed = compose(name, required.split())
+    for key, value in itertools.product(paths.split(), ["false", "True", "no", "OFF", "yes", "on", False]):
+        config = copy.deepcopy(composed)
+        OmegaConf.update(config, key, value)
+        with pytest.raises(UserError, match=f"^{key} takes a path or a name, not true or false"):
+            parse(config, schema)
 
 
 def test_model_sizes_run_from_tiny_to_librispeech_scale():
@@ -148,7 +176,7 @@ def keys(tree, prefix=""):
 def test_the_manual_lists_exactly_the_keys_that_exist():
     with initialize_config_module("asr_app.conf", version_base="1.3"):
         commands = [
-            parse(compose("evaluate", ["checkpoint=x"]), EvaluationSettings),
+            parse(compose("evaluate", ["checkpoint=x", "precision=auto"]), EvaluationSettings),
             parse(compose("transcribe", ["checkpoint=x", "audio=y", "precision=auto"]), TranscriptionSettings),
             parse(compose("align", ["checkpoint=x", "audio=y", "text=z", "precision=auto"]), AlignmentSettings),
             parse(compose("export", ["checkpoint=x", "out=y"]), ExportSettings),

@@ -191,7 +191,7 @@ def test_shared_audio_is_found_under_another_name_and_only_where_segments_overla
     rows = [row("copy.flac", offset=2, duration=1), row("copy.flac", offset=1, duration=2), *good_rows(tmp_path, 1)]
     test = str(write_manifest(tmp_path / "test.jsonl", rows))
     _, (listed,) = check(tmp_path, [row("a.wav", offset=0, duration=2)], test=test)
-    assert (listed["set"], listed["row"], listed["action"]) == ("test", f"{test}, line 2", "kept")
+    assert (listed["set"], listed["row"], listed["action"]) == ("test", f"{test}, line 2", "left out")
     assert "audio shared with the training set" in log.text
 
 
@@ -207,6 +207,6 @@ def test_a_list_joins_its_sources_and_ids_clash_only_within_one_or_on_the_same_a
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(1)", ' "=1"'])
 def test_the_list_of_problems_holds_no_formula_and_no_control(tmp_path, name):
     problem = Problem(ProblemKind.NO_AUDIO, f"{name}.csv row 2", f"{name}\t\n\x1b[2J")
-    write_report([Checked("train", Corpus([]), [problem], 1, np.zeros(0), np.zeros(0))], tmp_path / "problems.tsv")
+    write_report([Checked("train", Corpus([]), [problem], 1)], tmp_path / "problems.tsv")
     (listed,) = read_report(tmp_path / "problems.tsv")
     assert (listed["row"], listed["detail"]) == (f"'{name}.csv row 2", f"'{name}\\t\\n\\x1b[2J")

@@ -31,7 +31,7 @@ def scored(tmp_path, text, said=SAID, encoding="utf-8"):
         'u 1,one too\nu2,"three, four"\nu3,',
         'Run 7\n;;\nUtterance ID;Text;Hypothesis\nu3;five;\nu2;x;"three\nfour"\n;;\nu 1;x;One too!',
         'path\tsentence\n..\\a\\u 1.flac\t"one too\nu2.wav\tthree four\nu3.wav',
-        '{"audio_filepath": "/else/a/u 1.wav", "text": "x", "pred_text": "one too"}\n{"id": "u2", "text": "three four"}\n{"audio": "u3.wav", "text": null}',  # noqa: E501
+        '{"audio_filepath": "/else/a/u 1.wav", "text": "x", "pred_text": "one too"}\n{"id": "u2", "pred_text": "three four"}\n{"audio": "u3.wav", "pred_text": null}',  # noqa: E501
         'id\ttext\nu 1\t"one\ntoo"\nu2\tthree four\nu3\t',
         '// run 7\n{"id": "u 1", "text": "one too"}\n{"id": "u2", "text": "three four"}\n{"id": "u3", "text": ""}',
         json.dumps({"u 1": "one too", "u2": "three four", "u3": ""}, indent=1),
@@ -43,6 +43,28 @@ def test_each_format_gives_the_same_results(tmp_path, text, encoding):
     results = scored(tmp_path, text.replace("\n", "\r\n"), encoding=encoding)
     assert [utterance.hypothesis for utterance in results.utterances] == HEARD
     assert (results.missing, results.extra, results.scores.words.errors) == ([], [], 2)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "column"),
+    [
+        *((f"id,text,{name}", "{0},{1},{2}", name) for name in ("predictions", "Predicted Transcript", "hyps")),
+        (",id,reference,text,speaker,Conf.", "7,{0},{1},{2},ann,0.93", "text"),
+        ("", '{{"id": "{0}", "sentence": "{1}", "predicted_transcription": "{2}"}}', "predicted_transcription"),
+        ("", '{{"audio": "{0}", "text": "{2}", "score": -1.5, "words": [], "language": "en"}}', "text"),
+    ],
+)
+def test_the_hypotheses_are_scored_and_never_the_references_and_their_column_is_named(tmp_path, header, row, column):
+    rows = map(row.format, SAID, ["one two", "three four", "five"], HEARD)
+    results = scored(tmp_path, "\n".join([header, *rows]))
+    assert results.scores.words.errors == 2
+    assert f"Scored column: {column}" in str(results).splitlines()
+
+
+def test_a_row_that_lacks_its_hypothesis_is_not_scored_by_its_reference(tmp_path):
+    rows = [{"id": "u2", "text": "three four", "pred_text": "three four"}, {"id": "u3", "text": "five"}]
+    results = scored(tmp_path, "\n".join(map(json.dumps, rows)))
+    assert (results.missing, results.scores.words.deletions) == (["a/u 1.wav", "b/u3.wav"], 3)
 
 
 def test_missing_and_extra_ids_are_named_and_the_missing_count_as_deleted(tmp_path, log):
@@ -79,7 +101,19 @@ def test_segments_of_one_file_are_told_apart_by_their_offsets(tmp_path):
         ("yes\nno", "no id in .* is in the test set"),
         ("a/1 1 0.50 0.20 yes 0.9", "is a CTM"),
         ("id,text\na/1,yes,no", "line 2: there are more cells"),
-        ('id,text\na/1,"yes\nb/1,no', "line 2: a quote opens a cell"),
+        ("id,text,whisper\na/1,yes,no", "which of 'text', 'whisper' holds the hypotheses"),
+        ("id,text,model_b\na/1,yes,\nb/1,no,", "which of 'text', 'model_b' holds"),
+        ("id,text,heard\na/1,12,13", "which of 'text', 'heard' holds"),
+        ("id,text,transcript\na/1,yes,no", "which of 'text', 'transcript' holds"),
+        ("id,text,text\na/1,yes,no", "'text' and 'text' could each be meant"),
+        ("id,text,\na/1,yes,no", "line 2: there are more cells"),
+        ("id,reference\na/1,yes", "which of 'id', 'reference' holds"),
+        ('{"id": "a/1", "text": "yes", "result": {"text": "no"}}', "which of 'text', 'result' holds"),
+        *((f"a/1{gap}yes{gap}0.93", "line 1: there is more than an id and a text") for gap in ("\t", ",", ";", " | ")),
+        ("a/1\tyes\tyet", "more than an id and a text"),
+        ("a/1 yes\t0.93", "more than an id and a text"),
+        ("a/1 yes 0.93\nb/1 no 0.5", "may be a score"),
+        ("a/1 -12.5 yes\nb/1 -3.0 no", "may be a score"),
         ("id,hyp,prediction\na/1,yes,no", "'hyp' and 'prediction' could each be meant"),
         ('{"id": "a/1", "text": "yes"}\n{"id": "b/1", "te', "line 2: this is not JSON"),
         ('{"id": "a/1", "text": ["yes"]}', "must be strings"),

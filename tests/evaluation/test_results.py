@@ -5,9 +5,14 @@ import shutil
 import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 
+import numpy as np
 import pytest
 
+from asr_app.audio.files import AudioFile
+from asr_app.audio.members import Stretch
+from asr_app.corpus.utterances import Corpus, Utterance
 from asr_app.errors import UserError
 from asr_app.evaluation.alignment import align
 from asr_app.evaluation.report import render_report
@@ -109,7 +114,7 @@ def test_text_without_spaces_is_scored_and_shown_by_character(tmp_path):
     assert (saved["wer_interval"], saved["cer_interval"]) == ([1, 2], [0, 1 / 3])
 
 
-def test_new_results_remove_the_earlier_ones_and_nothing_else(tmp_path, log):
+def test_new_results_remove_the_earlier_ones_and_nothing_else(tmp_path):
     save_results({"old.set": results(PAIRS), "both": results(PAIRS)}, tmp_path, {})
     (tmp_path / "mine.hyp.trn").write_text("yes (a-1)\n")
     save_results({"both": results(PAIRS[:1])}, tmp_path, {})
@@ -120,7 +125,35 @@ def test_new_results_remove_the_earlier_ones_and_nothing_else(tmp_path, log):
         "results.json",
     }
     assert (tmp_path / "both.ref.trn").read_text() == "the cat sat (unknown-1-u0)\n"
-    assert "mine.hyp.trn is not part of these results" in log.text
+
+
+@pytest.mark.parametrize("name", ["results.json", "test.hyp.trn", "test.ref.trn"])
+@pytest.mark.parametrize("content", ["yes (a-1)\n", '{"sets": {"test": {"wer": 0.1}}}', '{"sets": {}}', "[1]"])
+def test_a_file_that_was_edited_or_is_another_tools_is_never_replaced(tmp_path, name, content):
+    save_results({"test": results(PAIRS)}, tmp_path, {})
+    (tmp_path / name).write_text(content)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(UserError, match="would be overwritten"):
+        save_results({"test": results(PAIRS[:1])}, tmp_path, {})
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_rows_that_trained_do_not_count_unless_they_are_all_that_was_asked_for():
+    corpus = Corpus(Utterance(name, AudioFile(name), "a b", 1.0, "row") for name in ("seen", "new"))
+    corpus.heard = np.array([True, False])
+    partly = Results.of(corpus, ["a b", "a x"], str)
+    assert ([u.id for u in partly.utterances], partly.heard, partly.scores.words.rate) == (["new"], ["seen"], 0.5)
+    assert "Left out: 1 utterances with the same audio as training rows." in str(partly)
+    wholly = Results.of(corpus.select([0]), ["a b"], str)
+    assert "Not a test score" in str(wholly)
+    assert Results.together([wholly, partly]).scores == partly.scores
+
+
+def test_a_player_links_to_its_segment_and_a_shards_member_has_none():
+    audio = [AudioFile("/data/talk #1.wav", 1.5, 2), AudioFile("/data/a.tar", member=Stretch("a.wav", 0, 9))]
+    found = Results.of(Corpus(Utterance("u", each, "a", 2.0, "row") for each in audio), ["a", "b"], str)
+    page = render_report({"test": found}, "run", Path("/data/reports"))
+    assert re.findall('src="(.*?)"', page) == ["../talk%20%231.wav#t=1.500,3.500"]
 
 
 def test_a_full_disk_is_an_error_and_leaves_the_earlier_results_whole(tmp_path):

@@ -9,8 +9,9 @@ from asr_app.batching.dataset import BatchDataset, BatchRequest
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.splits import load_test_set
 from asr_app.errors import UserError
+from asr_app.text.hub_tokenizer import from_tokenizer_json
 from asr_app.text.normalizer import TextNormalizer
-from asr_app.text.tokenizer import BLANK, TokenizerConfig, build_tokenizer, count_tokens
+from asr_app.text.tokenizer import BLANK, UNKNOWN, TokenizerConfig, build_tokenizer, count_tokens
 from tests.corpus.corpora import write_audio, write_manifest
 
 KINDS = ["unigram", "bpe", "char", "word"]
@@ -49,6 +50,18 @@ def test_too_small_a_vocabulary_names_a_size_that_spells_everything(kind, needed
     with pytest.raises(UserError, match=f"tokenizer.vocab_size to {needed} "):
         build_tokenizer(TokenizerConfig(kind, needed - 1, None), SENTENCES)
     assert not any(map(build_tokenizer(TokenizerConfig(kind, needed, None), SENTENCES).lacks_pieces_for, SENTENCES))
+
+
+def test_unk_is_written_as_a_mark_within_its_word(tmp_path):
+    vocabulary = {piece: token for token, piece in enumerate(["<unk>", "▁", *"theca", "<blank>"])}
+    described = {"model": {"type": "BPE", "vocab": vocabulary, "unk_token": "<unk>"}, "decoder": {"type": "Metaspace"}}
+    hub = from_tokenizer_json(described | {"added_tokens": [{"id": 0, "content": "<unk>", "special": True}]}, 8, 7)[0]
+    silent = own_model(tmp_path / "own.model", model_type="bpe", unk_surface="")
+    for tokenizer in (hub, silent, build_tokenizer(TokenizerConfig("char", 60, None), SENTENCES)):
+        assert tokenizer.decode(tokenizer.encode("the ёat cёt")) == f"the {UNKNOWN}at c{UNKNOWN}t"
+        assert tokenizer.piece_bytes()[tokenizer.unknown_id] == UNKNOWN.encode()
+    words = build_tokenizer(TokenizerConfig("word", 60, None), SENTENCES)
+    assert words.decode(words.encode("the yak sat")) == f"the {UNKNOWN} sat"
 
 
 def test_the_users_own_model_keeps_id_0_for_the_blank(tmp_path):

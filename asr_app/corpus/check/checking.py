@@ -32,11 +32,8 @@ class Checked:
     corpus: Corpus
     problems: list[Problem]
     left_out: int
-    recordings: np.ndarray  # For each utterance, a digest of its file's samples and its channel.
-    starts: np.ndarray
-    plain: bool = (
-        True  # Any version gives it the same rows: its files are lossless and regular, and no text was mended.
-    )
+    # Any version gives it the same rows: its files are lossless and regular, and no text was mended.
+    plain: bool = True
 
 
 def check_corpus(
@@ -60,31 +57,14 @@ def check_corpus(
     usable = np.ones(len(listed), dtype=bool)
     usable[[index for index, problem in found.items() if problem.kind.leaves_out(split)]] = False
     kept = np.flatnonzero(usable)
-    corpus = listed.measured(durations, files["regular"].copy()).select(kept)
-    recordings = files["digest"] + (rows["channel"] + 1).astype(np.uint64) * (files["channels"] > 1)
+    digests = files["digest"] + (rows["channel"] + 1).astype(np.uint64) * (files["channels"] > 1)
+    times = np.round(1000 * np.stack([rows["start"], rows["start"] + durations], 1)).astype(np.int64)
+    sounds = np.column_stack([digests.view(np.int64), times])
+    corpus = listed.measured(durations, files["regular"].copy(), sounds).select(kept)
     problems = [*unread, *(found[index] for index in sorted(found))]
     left_out = len(unread) + len(listed) - len(kept)
     plain = bool((files["regular"] & files["lossless"])[kept].all()) and not listed.mended
-    return Checked(split, corpus, problems, left_out, recordings[kept], rows["start"][kept], plain)
-
-
-def shared_audio(train: Checked, other: Checked) -> list[Problem]:
-    """The rows of `other` that overlap a training row in the same samples, under any name or lossless format."""
-    order = np.argsort(train.recordings, kind="stable")
-    firsts, lasts = (np.searchsorted(train.recordings[order], other.recordings, side) for side in ("left", "right"))
-    problems = []
-    for index in np.flatnonzero(firsts < lasts).tolist():
-        same = order[firsts[index] : lasts[index]]
-        ends = np.minimum(
-            train.starts[same] + train.corpus.durations[same], other.starts[index] + other.corpus.durations[index]
-        )
-        overlaps = ends - np.maximum(train.starts[same], other.starts[index])
-        if overlaps.max() > min(0.25, other.corpus.durations[index] / 2):  # Neighbours often share a little silence.
-            twin = train.corpus[int(same[overlaps.argmax()])]
-            problems.append(
-                Problem(ProblemKind.SHARED_AUDIO, other.corpus[index].origin, f"the same audio as {twin.origin}")
-            )
-    return problems
+    return Checked(split, corpus, problems, left_out, plain)
 
 
 def _file(utterance: Utterance) -> AudioFile:
@@ -99,7 +79,8 @@ def _tabulate(corpus: Corpus) -> tuple[list[Stored], np.ndarray]:
     def row(utterance: Utterance) -> tuple[float, ...]:
         audio = _file(utterance)
         stored = str(audio.path) if audio.member is None else (str(audio.path), audio.member)
-        place, channel = places.setdefault(stored, len(places)), -1 if audio.channel is None else audio.channel
+        place = places.setdefault(stored, len(places))
+        channel = -1 if audio.channel is None else audio.channel
         return place, audio.offset, audio.duration or math.inf, channel, len(utterance.text), hash(utterance.id)
 
     rows = np.fromiter(map(row, corpus), _ROW, len(corpus))

@@ -14,12 +14,13 @@ from asr_app.corpus.check.problems import Problem, ProblemKind
 from asr_app.corpus.limits import MAX_UTTERANCE_SECONDS
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
-from asr_app.outputs import spreadsheet_cell, write_whole
+from asr_app.outputs import has_mark, require_free, spreadsheet_cell, write_whole
 
 log = logging.getLogger(__name__)
 
 _NAMES = {"train": "training", "valid": "validation", "test": "test"}
 _EDGES = (0, 1, 2, 4, 8, 12, 16, 20, 30, 60, MAX_UTTERANCE_SECONDS)
+_HEADER = ("set", "action", "problem", "row", "detail")
 _BAR = 40
 _EXAMPLES = 3
 
@@ -39,13 +40,13 @@ def describe(split: str, corpus: Corpus) -> None:
 
 
 def warn(checked: Checked, report: Path | None) -> None:
-    """Logs each kind of problem with its first rows. With no `report` to list them, every row left out is named."""
+    """Logs each kind of problem with its first rows. With no `report` to list them, every bad row is named."""
     by_kind: dict[ProblemKind, list[Problem]] = defaultdict(list)
     for problem in checked.problems:
         by_kind[problem.kind].append(problem)
     for kind, problems in by_kind.items():
         left_out = kind.leaves_out(checked.split)
-        shown = problems if left_out and report is None else problems[:_EXAMPLES]
+        shown = problems if kind.is_fault(checked.split) and report is None else problems[:_EXAMPLES]
         rows = f"{len(problems):,} {_NAMES[checked.split]} row{'s' * (len(problems) > 1)}"
         lines = [f"{kind}: {rows}, {'left out' if left_out else 'kept'}", *(f"  {problem}" for problem in shown)]
         if len(shown) < len(problems):
@@ -55,11 +56,13 @@ def warn(checked: Checked, report: Path | None) -> None:
 
 def write_report(sets: Sequence[Checked], report: Path) -> None:
     """Lists every problem. With none, there is no file."""
+    require_free("run_dir", [report], is_ours=lambda path: has_mark(path, "\t".join(_HEADER)))
     if not any(checked.problems for checked in sets):
         report.unlink(missing_ok=True)
         return
-    writer = csv.writer(table := io.StringIO(), delimiter="\t", lineterminator="\n")
-    writer.writerow(("set", "action", "problem", "row", "detail"))
+    table = io.StringIO()
+    writer = csv.writer(table, delimiter="\t", lineterminator="\n")
+    writer.writerow(_HEADER)
     for checked in sets:
         for problem in checked.problems:
             action = "left out" if problem.kind.leaves_out(checked.split) else "kept"
@@ -70,12 +73,12 @@ def write_report(sets: Sequence[Checked], report: Path) -> None:
 
 
 def require_enough(checked: Checked, key: str, max_share: float, report: Path | None) -> None:
-    rows = len(checked.corpus) + checked.left_out
+    bad = [problem for problem in checked.problems if problem.kind.is_fault(checked.split)]
+    rows = len(checked.corpus) + len(bad)
     if rows == 0:
         raise UserError(f"the {_NAMES[checked.split]} set has no utterances")
-    if len(checked.corpus) > 0 and checked.left_out / rows <= max_share:
+    if len(checked.corpus) > 0 and len(bad) / rows <= max_share:
         return
-    bad = [problem for problem in checked.problems if problem.kind.leaves_out(checked.split)]
     otherwise = f", or raise data.{key} (now {max_share:g}) to go on without them" if len(checked.corpus) else ""
     advice = [f"Mend them{otherwise}."]
     if sum(problem.kind is ProblemKind.NO_AUDIO for problem in bad) > rows / 2:

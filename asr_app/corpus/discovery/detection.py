@@ -15,14 +15,14 @@ from asr_app.corpus.check.problems import Problem
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.discovery.sets import InSet, Label, own_sets
 from asr_app.corpus.discovery.tree import Kind, sources_in
+from asr_app.corpus.layouts.id_lists import MLS_LIST, is_ljspeech, is_mls, read_ljspeech, read_mls
 from asr_app.corpus.layouts.kaldi import read_kaldi
 from asr_app.corpus.layouts.librispeech import read_librispeech
 from asr_app.corpus.layouts.pairs import read_pairs
 from asr_app.corpus.layouts.sphinx import read_sphinx
 from asr_app.corpus.limits import MAX_DOCUMENT_CHARACTERS
-from asr_app.corpus.manifests.id_lists import MLS_LIST, is_ljspeech, is_mls, read_ljspeech, read_mls
 from asr_app.corpus.manifests.json_document import read_json_document
-from asr_app.corpus.manifests.json_lines import is_comment, read_json_lines
+from asr_app.corpus.manifests.json_rows import is_comment, read_json_lines
 from asr_app.corpus.manifests.lhotse_cuts import read_cuts
 from asr_app.corpus.manifests.rows import ReaderContext, Rows
 from asr_app.corpus.manifests.table import read_table

@@ -10,9 +10,9 @@ from enum import Enum, auto
 from pathlib import Path
 
 from asr_app.corpus.discovery.sets import WITHOUT_DEV, Label, label_of, own_sets, set_of
+from asr_app.corpus.layouts.id_lists import MLS_LIST, is_mls
 from asr_app.corpus.layouts.librispeech import TRANSCRIPTS
 from asr_app.corpus.layouts.pairs import match_pairs
-from asr_app.corpus.manifests.id_lists import MLS_LIST, is_mls
 from asr_app.corpus.shards.tars import SHARDED_MANIFESTS
 from asr_app.errors import UserError
 

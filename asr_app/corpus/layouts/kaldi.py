@@ -7,7 +7,7 @@ from pathlib import Path
 
 from asr_app.audio.files import AudioFile
 from asr_app.corpus.check.problems import Problem, ProblemKind, RowError
-from asr_app.corpus.layouts.commands import file_of_command
+from asr_app.corpus.layouts.shell_commands import file_of_command
 from asr_app.corpus.manifests.audio_paths import AudioPaths
 from asr_app.corpus.manifests.rows import ReaderContext, Rows, make_utterance, parse_seconds, segment, split_key
 from asr_app.errors import UserError

@@ -9,7 +9,7 @@ from asr_app.audio.files import AudioFile
 from asr_app.corpus.check.problems import Problem, ProblemKind, RowError
 from asr_app.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from asr_app.corpus.manifests.audio_paths import AudioPaths
-from asr_app.corpus.manifests.json_lines import DECODER, Layouts, is_comment
+from asr_app.corpus.manifests.json_rows import DECODER, Layouts, is_comment
 from asr_app.corpus.manifests.records import Record, read_records
 from asr_app.corpus.manifests.rows import ReaderContext, Rows, parse_seconds
 from asr_app.errors import UserError

@@ -8,9 +8,9 @@ from typing import Any
 
 from asr_app.audio.files import AudioFile
 from asr_app.corpus.check.problems import ProblemKind, RowError
-from asr_app.corpus.layouts.commands import file_of_command
+from asr_app.corpus.layouts.shell_commands import file_of_command
 from asr_app.corpus.manifests.audio_paths import AudioPaths
-from asr_app.corpus.manifests.json_lines import parse_object
+from asr_app.corpus.manifests.json_rows import parse_object
 from asr_app.corpus.manifests.rows import ReaderContext, Rows, make_utterance, parse_seconds, segment
 from asr_app.corpus.utterances import Utterance
 from asr_app.errors import UserError

@@ -13,7 +13,7 @@ from asr_app.corpus.check.problems import ProblemKind, RowError
 from asr_app.corpus.discovery.sets import InSet, in_set, label_of, set_of
 from asr_app.corpus.limits import MAX_LINE_CHARACTERS
 from asr_app.corpus.manifests.fields import assign_roles, candidates
-from asr_app.corpus.manifests.json_lines import parse_object
+from asr_app.corpus.manifests.json_rows import parse_object
 from asr_app.corpus.manifests.rows import ReaderContext, Rows, make_utterance
 from asr_app.corpus.shards.tars import tar_members
 from asr_app.errors import UserError

@@ -110,7 +110,7 @@ def _initial_state(
         training_words=torch.from_numpy(word_checksums(map(checkpoint.normalizer, splits.train.texts()))),
         traits=traits,
     )
-    for name, corpus in zip(("training", "validation", "test"), vars(splits).values(), strict=True):
+    for name, corpus in zip(("training", "validation", "test"), (splits.train, splits.valid, splits.test), strict=True):
         report_tags(checkpoint.normalizer, corpus.texts() if corpus else (), name)
     if recipe.data.weights is not None:
         describe_shares(splits.train, recipe.data.weights, as_list(recipe.data.train or []))

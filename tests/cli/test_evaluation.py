@@ -25,7 +25,7 @@ def test_another_systems_output_is_scored_and_compared_with_ours(command, tone_m
     assert command(evaluate, "hypotheses=theirs.txt", test, "text.case=keep")[1].startswith("%WER 62.50")
 
 
-def test_the_report_has_audio_and_unseen_words_and_no_absolute_path(command, tmp_path):
+def test_the_report_links_to_audio_and_has_unseen_words_and_no_absolute_path(command, tmp_path):
     manifest = write_corpus(tmp_path / "u.jsonl", SAID)
     manifest.write_text(manifest.read_text().replace('": "u', f'": "{tmp_path}/u'))
     (tmp_path / "theirs.txt").write_text(f"u0 do re\nu1 mi fa\nu2 do do do\n{tmp_path}/odd.wav re\n")
@@ -44,7 +44,9 @@ def test_the_report_has_audio_and_unseen_words_and_no_absolute_path(command, tmp
     plain = page()
     assert tmp_path.name not in plain
     assert re.search(r"unseen<td.*?66\.7% <small>of 3<.*>seen<td.*?20\.0% <small>of 5<", plain)
-    names, clips = zip(*re.findall(r'(u\d\.wav), .*?src="data:audio/mpeg;base64,(.*?)"', plain), strict=True)
+    assert re.findall('src="(.*?)"', plain) == ["u2.wav", "u3.wav", "u0.wav", "u1.wav"]
+    embedded = page("report_options.audio_minutes=1")
+    names, clips = zip(*re.findall(r'(u\d\.wav), .*?src="data:audio/mpeg;base64,(.*?)"', embedded), strict=True)
     assert names == ("u2.wav", "u3.wav", "u0.wav", "u1.wav")
     for name, clip in zip(names, clips, strict=True):
         sounds = [soundfile.read(source)[0] for source in (io.BytesIO(base64.b64decode(clip)), tmp_path / name)]
@@ -52,3 +54,33 @@ def test_the_report_has_audio_and_unseen_words_and_no_absolute_path(command, tmp
         assert np.corrcoef(heard, said)[0, 1] > 0.95
     asked = page("report_options.absolute_paths=true", "report_options.audio_minutes=0")
     assert (f"{tmp_path}/u0.wav" in asked, "<audio" in asked) == (True, False)
+
+
+def test_no_input_and_no_file_of_anothers_is_written_over(command, tmp_path):
+    test = f"data.test={write_corpus(tmp_path / 'test.jsonl', SAID)}"
+    (tmp_path / "a.txt").write_text("test0 do\n")
+    (tmp_path / "index.html").write_text("<h1>My site</h1>")
+    for _ in range(2):
+        assert command(evaluate, "hypotheses=a.txt", test, "out=mine", "report=page.html")[0] == 0
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    for arguments, message in [
+        ("hypotheses=a.txt baseline=mine/test.hyp.trn out=mine", "test.hyp.trn is an input"),
+        ("hypotheses=a.txt baseline=mine out=./mine/", "results.json is an input"),
+        ("hypotheses=mine/results.json out=mine", "results.json is an input"),
+        ("hypotheses=a.txt report=index.html", "index.html exists"),
+    ]:
+        status, out, errors = command(evaluate, *arguments.split(), test)
+        assert (status, out, message in errors) == (1, "", True)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_scoring_chooses_the_rules_and_saved_results_can_be_scored_by_others(command, tone_model, tmp_path):
+    manifest = write_corpus(tmp_path / "u.jsonl", ["do re"])
+    manifest.write_text(manifest.read_text().replace("do re", "Do re."))
+    (tmp_path / "theirs.txt").write_text("u0 Do re!\n")
+    status, out, errors = command(evaluate, f"checkpoint={tone_model}", "data.test=u.jsonl", "device=cpu")
+    assert (status, out[:17], "Precision: 32-true." in errors) == (0, "%WER 0.00 [ 0 / 2", True)
+    command(evaluate, "hypotheses=theirs.txt", "data.test=u.jsonl", "out=plain")
+    out = command(evaluate, f"checkpoint={tone_model}", "data.test=u.jsonl", "scoring=exact", "baseline=plain")[1]
+    assert out.startswith("%WER 66.67 [ 2 / 3")
+    assert "Baseline WER: 33.33" in out
