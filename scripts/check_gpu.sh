@@ -6,19 +6,21 @@
 #   memcheck, racecheck, synccheck compute-sanitizer, on our kernels
 #   job-bf16, job-fp16             train, stop, resume, evaluate with wer=gpu, and transcribe
 #   compile                        the tests of trainer.compile
-#   loss, joiner, tdt, step, search, wer    the benchmarks
+#   loss, joiner, tdt, step, search, parakeet    the benchmarks, on the workloads in docs/results.md
 #
 # Each stage runs alone, and fails if it takes over eight minutes. It works offline, on a copy in build/check_gpu, and
 # installs nothing. It needs Python with asr_app's dependencies, pybind11, cmake, g++ and a CUDA toolkit. The tests
-# need pytest, and their oracles: kaldi-native-fbank, kaldialign, jiwer and transformers.
+# and benchmarks also need the `dev` extra.
 #
 #   PYTHON        the interpreter
 #   ASR_APP_CUDA  the toolkit, if not that of the nvcc on the PATH
 #   AN4           a clone of AN4, for the jobs to train on in place of the demo's corpus
-#   DEVICE=cpu    a rehearsal of the stages that can run without a card
+#   DEVICE=cpu    a rehearsal, at tiny sizes, of the stages that can run without a card
 set -euo pipefail
 
-all=(build kernels models training memcheck racecheck synccheck job-bf16 job-fp16 compile loss joiner tdt step search wer)
+card_only=(kernels models training memcheck racecheck synccheck)
+anywhere=(job-bf16 job-fp16 compile loss joiner tdt step search parakeet)
+all=(build "${card_only[@]}" "${anywhere[@]}")
 python=$(command -v "${PYTHON:-python3}" | xargs -d '\n' realpath --no-symlinks)
 device=${DEVICE:-cuda}
 source=$(cd "$(dirname "$0")/.." && pwd)
@@ -27,11 +29,12 @@ die() { echo "check_gpu: $*" >&2; exit 1; }
 
 needs_card() { [ "$device" = cuda ] || die "this stage needs a GPU"; }
 
-# A test that is skipped has shown nothing, so it fails the stage.
+# A test that is skipped has shown nothing, so it fails the stage. pytest's report says so, wherever its output ends.
 tests() {
-  local log=$work/tests.log
-  "$@" -q -rs | tee "$log"
-  ! tail -n 1 "$log" | grep -q skipped || die "some tests were skipped"
+  local report=$work/tests.xml
+  rm -f "$report"
+  "$@" -q -rs --junitxml "$report"
+  grep -q '<testsuite [^>]*skipped="0"' "$report" || die "some tests were skipped"
 }
 
 kernel_tests=(tests/loss tests/metrics tests/compat tests/native)
@@ -63,27 +66,32 @@ job() {
     die "the model has not learnt: its WER is 50% or more"
 }
 
-benchmark() { "$python" "scripts/benchmark_$1.py" --device "$device" "${@:2}"; }
+# Usage: benchmark NAME OPTIONS_ON_A_CARD OPTIONS_IN_A_REHEARSAL
+benchmark() {
+  local options
+  if [ "$device" = cuda ]; then read -ra options <<<"$2"; else read -ra options <<<"$3"; fi
+  "$python" "scripts/benchmarks/$1.py" --device "$device" "${options[@]}"
+}
 
 run_stage() {
-  local small=()
   case $1 in
     build) "$python" -m asr_app.doctor ;;
     kernels) needs_card; tests "$python" -m pytest -m gpu "${kernel_tests[@]}" ;;
-    models) needs_card; tests "$python" -m pytest -m gpu tests/{augmentation,model,decoding,recognition,evaluation} ;;
+    models) needs_card; tests "$python" -m pytest -m 'gpu and not slow' "${kernel_tests[@]/#/--ignore=}" --ignore=tests/training ;;
     training) needs_card; tests "$python" -m pytest -m 'gpu and not slow' tests/training ;;
     memcheck) needs_card; sanitize memcheck --report-api-errors no ;;
     racecheck | synccheck) needs_card; sanitize "$1" ;;
     job-bf16) job bf16-mixed ;;
     job-fp16) job 16-mixed ;;
-    compile) tests "$python" -m pytest -m slow -k "$device" tests/training/test_compile.py ;;
-    loss) [ "$device" = cuda ] || small=(--workloads chars); benchmark loss "${small[@]}" ;;
-    joiner) [ "$device" = cpu ] || small=(bf16 fp16); benchmark joiner --dtypes fp32 "${small[@]}" ;;
-    tdt) [ "$device" = cuda ] || small=(--workloads chars); benchmark tdt "${small[@]}" ;;
-    step) [ "$device" = cuda ] || small=(model=tiny batch.max_seconds=18 trainer.accumulate_grad_batches=1)
-      benchmark training "${small[@]}" ;;
-    search) [ "$device" = cuda ] || small=(--utterances 4); benchmark search "${small[@]}" ;;
-    wer) benchmark wer ;;
+    compile) tests "$python" -m pytest -m slow -k "test_compile and $device" tests/training ;;
+    loss) benchmark loss '' '--workloads tiny' ;;
+    joiner) benchmark joiner '--dtypes fp32 bf16 fp16' '--dtypes fp32 --utterances 1' ;;
+    tdt)
+      benchmark loss --tdt '--tdt --workloads tiny'
+      benchmark joiner --tdt '--tdt --dtypes fp32 --utterances 1' ;;
+    step) benchmark step precision=bf16-mixed '--steps 1 model=tiny batch.max_seconds=20 trainer.accumulate_grad_batches=1' ;;
+    search) benchmark decoding '' '--utterances 2' ;;
+    parakeet) benchmark parakeet_step '' '--layers 1 --utterances 2 --seconds 2 --steps 1' ;;
   esac
 }
 
@@ -131,7 +139,9 @@ fi
 
 [[ $device =~ ^(cuda|cpu)$ ]] || die "DEVICE must be cuda or cpu"
 stages=("$@")
-[ $# -gt 0 ] || stages=("${all[@]}")
+if [ $# -eq 0 ]; then
+  if [ "$device" = cuda ]; then stages=("${all[@]}"); else stages=(build "${anywhere[@]}"); fi
+fi
 for stage in "${stages[@]}"; do
   [[ " ${all[*]} " == *" $stage "* ]] || die "there is no stage '$stage'; choose among: ${all[*]}"
 done

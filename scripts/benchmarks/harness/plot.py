@@ -1,4 +1,4 @@
-"""Draws time and memory from the --json files of benchmark_loss.py and benchmark_joiner.py."""
+"""Draws time and memory from the --json files of loss.py and joiner.py."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""What the benchmarks share: their options, timing, peak memory and table."""
+"""The benchmarks' common options, timing, peak memory and table."""
 
 import argparse
 import ctypes
@@ -24,7 +24,9 @@ Work = Callable[[], Any]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 # A turn is long enough for most of its runs to be warm. Works that are quick take more turns.
-_SECONDS_A_TURN, _MOST_RUNS_A_TURN, _FEWEST_TURNS, _MOST_TURNS, _SECONDS_A_RACE = 0.5, 50, 3, 30, 3
+_SECONDS_A_TURN, _MOST_RUNS_A_TURN = 0.5, 50
+_FEWEST_TURNS, _MOST_TURNS = 3, 30
+_SECONDS_A_RACE = 3
 
 # Encoder frames and tokens (500 BPE pieces) of LibriSpeech utterances: the first rows of the table in
 # github.com/csukuangfj/transducer-loss-benchmarking (Apache-2.0).
@@ -35,9 +37,9 @@ LIBRISPEECH_SIZES = [
 ]  # fmt: skip
 
 
-def librispeech_batch(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Frame and token counts: 8 utterances on a CPU, and 30 on a GPU."""
-    frames, tokens = torch.tensor(LIBRISPEECH_SIZES[: 8 if device.type == "cpu" else 30], dtype=torch.int32).T
+def librispeech_batch(utterances: int) -> tuple[Tensor, Tensor]:
+    """Frame and token counts."""
+    frames, tokens = torch.tensor(LIBRISPEECH_SIZES[:utterances], dtype=torch.int32).T
     return frames.contiguous(), tokens.contiguous()
 
 
@@ -92,7 +94,7 @@ class Benchmark:
 
     def race(self, workload: str, works: Mapping[str, Work]) -> dict[str, Result]:
         """As `measure`, without the report. The works take turns, so that a machine's slow spells fall on them all."""
-        mebibytes = {name: self._peak_bytes(work) / 2**20 for name, work in works.items()}
+        mebibytes = {name: self._added_bytes(work) / 2**20 for name, work in works.items()}
         times: dict[str, list[float]] = {name: [] for name in works}
         for turn in range(_MOST_TURNS):
             if turn >= _FEWEST_TURNS and sum(map(sum, times.values())) > _SECONDS_A_RACE:
@@ -103,12 +105,13 @@ class Benchmark:
                     watch = Stopwatch(self.device)
                     work()
                     times[name].append(watch.seconds())
-                    if (spent := spent + times[name][-1]) > _SECONDS_A_TURN:
+                    spent += times[name][-1]
+                    if spent > _SECONDS_A_TURN:
                         break
         return {name: Result(workload, name, 1000 * statistics.median(times[name]), mebibytes[name]) for name in works}
 
-    def report(self, result: Result, against: Sequence[Result] = (), note: str = "") -> Result:
-        ratios = "; ".join(filter(None, [*(_compare(result, peer) for peer in against), note]))
+    def report(self, result: Result, against: Sequence[Result] = (), *notes: str) -> Result:
+        ratios = "; ".join(filter(None, [*(_compare(result, peer) for peer in against), *notes]))
         figures = f"{result.milliseconds:,.{2 + (result.milliseconds < 1)}f} | {result.mebibytes:,.1f}"
         print(f"| {result.workload} | {result.name} | {figures} | {ratios} |", flush=True)
         self._results.append(result)
@@ -118,25 +121,30 @@ class Benchmark:
             )
         return result
 
-    def _peak_bytes(self, work: Work) -> float:
-        """Of tensors on a GPU. On a CPU, of the process's resident pages, which only Linux lets us reset."""
+    def _added_bytes(self, work: Work) -> float:
         gc.collect()
-        if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self.device)
-            before = torch.cuda.memory_allocated(self.device)
-            work()
-            return torch.cuda.max_memory_allocated(self.device) - before
-        if platform.libc_ver()[0] != "glibc":
-            return float("nan")
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
-        before = _status_bytes("VmRSS")
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+        reset_peak(self.device)
+        before = peak_bytes(self.device)
         work()
-        return max(_status_bytes("VmHWM") - before, 0)
+        return max(peak_bytes(self.device) - before, 0)
 
 
-def _status_bytes(name: str) -> int:
-    return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+def reset_peak(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    elif platform.system() == "Linux":
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_bytes(device: torch.device) -> float:
+    """Of tensors on a GPU. On a CPU, of the process's resident pages, which only Linux lets us reset."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if platform.system() != "Linux":
+        return float("nan")
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def _compare(result: Result, peer: Result) -> str:
@@ -152,15 +160,15 @@ def _describe(device: torch.device) -> str:
     else:
         processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
         hardware = f"{processor}, {torch.get_num_threads()} threads, {backend.vector_paths()[0]}"
-    peers = (f"{name} {_version(name)}" for name in ("torchaudio", "transformers", "fast_rnnt", "kaldialign"))
+    peers = (f"{name} {_version(name)}" for name in ("torchaudio", "transformers", "fast_rnnt"))
     return f"{hardware}; torch {torch.__version__}, {', '.join(peers)}"
 
 
 def _version(name: str) -> str:
-    module = optional(name)
-    if module is None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
         return "not installed"
-    return getattr(module, "__version__", None) or metadata.version(name)
 
 
 def optional(name: str) -> Any:

@@ -2,6 +2,8 @@
 
 The floor is one read of the logits, plus one copy of them into a buffer that already exists. The fresh floor copies
 them into a new one, whose pages a CPU has yet to touch. They are huge pages, as our gradient's are.
+
+With --tdt, it times the TDT loss beside transformers' if that is installed, our RNN-T loss and the floor.
 """
 
 import argparse
@@ -12,10 +14,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from benchmarking import DTYPES, Benchmark, Work, optional, require_close
+from harness.measuring import DTYPES, Benchmark, Work, optional, require_close
 from torch import Tensor
 
-from asr_app.loss import rnnt_loss
+from asr_app.loss import rnnt_loss, tdt_loss
 
 # B, T, U, V
 WORKLOADS = {
@@ -28,6 +30,7 @@ WORKLOADS = {
     "gpu-bpe": (32, 400, 100, 500),
     "gpu-large": (16, 200, 50, 5000),
 }
+DURATIONS, SIGMA = [0, 1, 2, 3, 4], 0.05
 CHECKED = 4  # Items that are compared with fp64, which would not fit a small card whole.
 
 
@@ -60,8 +63,9 @@ class Problem:
         require_close(name, differentiate(loss, rounded), differentiate(loss, rounded.double()), limit)
 
 
-def run(benchmark: Benchmark, workload: str) -> None:
-    problem, on_gpu = Problem(workload, benchmark.device), benchmark.device.type == "cuda"
+def run_rnnt(benchmark: Benchmark, workload: str) -> None:
+    problem = Problem(workload, benchmark.device)
+    on_gpu = benchmark.device.type == "cuda"
     logits, ours = problem.logits, problem.bind(rnnt_loss)
     peers: dict[str, Callable[[Tensor], Tensor]] = {}
     if torchaudio := optional("torchaudio"):
@@ -93,6 +97,36 @@ def run(benchmark: Benchmark, workload: str) -> None:
         benchmark.report(result, [results[peer] for peer in against.get(name, [])])
 
 
+def transformers_loss(module: Any, logits: Tensor, *indices: Tensor, blank: int, reduction: str) -> Tensor:
+    halves = logits.tensor_split([-len(DURATIONS)], dim=3)
+    return module.tdt_loss(*halves, *indices, blank, DURATIONS, SIGMA, reduction)
+
+
+def run_tdt(benchmark: Benchmark, workload: str) -> None:
+    problem = Problem(workload, benchmark.device, len(DURATIONS))
+    logits = problem.logits
+    loss = problem.bind(partial(tdt_loss, durations=DURATIONS, sigma=SIGMA))
+    truth = differentiate(loss, logits[:CHECKED].double())
+    peers: dict[str, Work] = {}
+    if module := optional("transformers.loss.loss_tdt"):
+        peer = problem.bind(partial(transformers_loss, module))
+        require_close("transformers", differentiate(peer, logits[:CHECKED]), truth, 1e-2)  # Its lattice is fp32.
+        peers["transformers"] = partial(differentiate, peer, logits)
+    for name in ("fp32", "bf16") if benchmark.device.type == "cuda" else ("fp32",):
+        problem.check(name, loss, DTYPES[name])
+        rounded = logits.to(DTYPES[name])
+        gradients = [differentiate(loss, x)[1] for x in (rounded[:CHECKED], rounded[:CHECKED].double())]
+        error = float((gradients[0] - gradients[1]).abs().max())
+        tokens = rounded[..., : -len(DURATIONS)].contiguous()
+        works: dict[str, Work] = peers | {
+            f"{name} floor": partial(floor, rounded, rounded.clone()),
+            f"{name} RNN-T alone": partial(differentiate, problem.bind(rnnt_loss), tokens),
+            f"asr_app {name}": partial(differentiate, loss, rounded),
+        }
+        *others, result = benchmark.race(workload, works).values()
+        benchmark.report(result, list(map(benchmark.report, others)), f"gradient within {error:.1e} of fp64")
+
+
 def floor(logits: Tensor, buffer: Tensor) -> None:
     logits.amax()
     buffer.copy_(logits)
@@ -110,7 +144,9 @@ def main() -> None:
     parser.add_argument(
         "--workloads", nargs="+", choices=list(WORKLOADS), help="the default is those that suit the device"
     )
+    parser.add_argument("--tdt", action="store_true")
     benchmark = Benchmark(__doc__, parser)
+    run = run_tdt if benchmark.options.tdt else run_rnnt
     suited = [name for name in WORKLOADS if name.startswith("gpu") == (benchmark.device.type == "cuda")]
     for workload in benchmark.options.workloads or suited:
         run(benchmark, workload)

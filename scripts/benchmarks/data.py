@@ -1,13 +1,12 @@
-"""Measures the data pipeline at LibriSpeech's scale, on files that it writes to a temporary folder. Linux only.
-
-python scripts/benchmark_data.py [--rows N] [--scale N] [--shapes CSV] [--audio FOLDER]
-"""
+"""Measures the data pipeline at LibriSpeech's scale, on files that it writes to a temporary folder. Linux only."""
 
 import argparse
+import io
 import json
 import multiprocessing
 import os
 import platform
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet
 import soundfile
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -36,7 +36,8 @@ from asr_app.text.tokenizer import Tokenizer, TokenizerConfig, build_tokenizer
 RATE, FRAME_RATE = 16000, 25
 BATCH = BatchConfig(500, 2_000_000)  # That of experiment=librispeech_100.
 WORKERS = 2
-CLIPS = 300
+SHARD_BATCHES, SHARD_ROUNDS = 4, 3
+PARTS = ["padding", "manifests", "cached", "audio", "shards"]
 
 
 @contextmanager
@@ -132,7 +133,7 @@ def write_clips(folder: Path, source: Path | None, sentences: list[tuple[float, 
     corpus = demo_corpus("train") if source is None else read_corpus([source], DataConfig())[0]
     speech = torch.cat([utterance.audio.read()[0] for utterance in islice(corpus, 200)]).numpy()
     with (folder / "clips.jsonl").open("w") as manifest:
-        for clip, (duration, text) in enumerate(sentences[:CLIPS]):
+        for clip, (duration, text) in enumerate(sentences):
             samples = speech.take(np.arange(round(duration * RATE)) + clip * RATE, mode="wrap")
             soundfile.write(folder / f"{clip}.flac", samples, RATE, subtype="PCM_16")
             print(json.dumps({"audio_filepath": f"{clip}.flac", "text": text}), file=manifest)
@@ -167,7 +168,8 @@ def cached_check(folder: Path, rows: int, sentences: list[tuple[float, str]], mo
         path = folder / json.loads(line)["audio_filepath"]
         if row % 40 == 0:
             path.parent.mkdir(parents=True)
-            soundfile.write(target := path, np.zeros(8000), 1000, format="AU", subtype="PCM_S8")
+            target = path
+            soundfile.write(target, np.zeros(8000), 1000, format="AU", subtype="PCM_S8")
         else:
             path.hardlink_to(target)
     in_child(start_up, folder / "linked.jsonl", model)
@@ -177,11 +179,65 @@ def cached_check(folder: Path, rows: int, sentences: list[tuple[float, str]], mo
     )
 
 
+def write_shards(manifest: Path, times: int) -> dict[str, Path]:
+    """Each holds the clips so many times. A row group has 100, as in the datasets library."""
+    rows = [json.loads(line) for line in manifest.read_text().splitlines()]
+    stem = manifest.with_name(f"x{times}")
+    clips = [(manifest.with_name(row["audio_filepath"]).read_bytes(), row["text"]) for row in rows]
+    with stem.with_suffix(".jsonl").open("w") as listing:
+        for number, row in enumerate(rows * times):
+            link = stem.with_name(f"x{times}-{number}.flac")
+            link.hardlink_to(stem.with_name(row["audio_filepath"]))
+            print(json.dumps(row | {"audio_filepath": link.name}), file=listing)
+    table = pyarrow.Table.from_pylist([{"audio": {"bytes": data, "path": ""}, "text": text} for data, text in clips])
+    with pyarrow.parquet.ParquetWriter(stem.with_suffix(".parquet"), table.schema) as writer:
+        for _ in range(times):
+            writer.write_table(table, row_group_size=100)
+    with tarfile.open(stem.with_suffix(".tar"), "w") as tar:
+        for number, (data, text) in enumerate(clips * times):
+            for suffix, content in ((".flac", data), (".txt", text.encode())):
+                info = tarfile.TarInfo(f"{number}{suffix}")
+                info.size = len(content)
+                tar.addfile(info, io.BytesIO(content))
+    return {suffix: stem.with_suffix(f".{suffix}") for suffix in ("jsonl", "parquet", "tar")}
+
+
+def load_shards(path: Path, model: bytes) -> tuple[float, float, float, float]:
+    """Seconds of audio a CPU second in the first check and in loading, the peak MB, and a sum of the samples."""
+    torch.set_num_threads(1)
+    before = megabytes("status", "VmRSS")
+    with timed() as checking:
+        corpus = load_test_set(DataConfig(test=str(path)))
+    assert corpus is not None
+    dataset, speeds = BatchDataset(corpus, TextNormalizer(), Tokenizer(model), RATE), []
+    requests = [BatchRequest(batch) for batch in plan(corpus, model)[:SHARD_BATCHES]]
+    for _ in range(SHARD_ROUNDS):
+        with timed() as loading:
+            batches = (unwrap(dataset[request]) for request in requests)
+            sums = [(int(batch.waveform_lengths.sum()), float(batch.waveforms.sum())) for batch in batches]
+        samples, total = np.sum(sums, axis=0)
+        speeds.append(samples / RATE / loading[1])
+    return corpus.durations.sum() / checking[1], max(speeds), megabytes("status", "VmHWM") - before, total
+
+
+def shards(manifest: Path, scale: int, model: bytes) -> None:
+    """Loads the same clips from files, Parquet and tar, at two sizes."""
+    for times in sorted({1, scale}):
+        found = {kind: in_child(load_shards, path, model) for kind, path in write_shards(manifest, times).items()}
+        for kind, (check, load, peak, total) in found.items():
+            print(
+                f"{times:>2}x {kind:<8} first check {check:,.0f} s/s; loading {load:,.0f} s/s "
+                f"({load / found['jsonl'][1]:.0%}); peak {peak:.0f} MB; same batches: {total == found['jsonl'][3]}"
+            )
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rows", type=int, default=300_000)
     parser.add_argument("--scale", type=int, default=10, help="also read this many times the rows; 1 skips that")
     parser.add_argument("--cached-rows", type=int, default=100_000, help="files for the cached check")
+    parser.add_argument("--clips", type=int, default=300, help="FLAC files for `audio` and `shards`")
     parser.add_argument("--shapes", type=Path, help="a CSV with a header, and each utterance's frames and tokens")
     parser.add_argument("--audio", type=Path, help="a 16 kHz corpus whose speech fills the FLAC files")
     options = parser.parse_args()
@@ -195,12 +251,19 @@ def main() -> None:
         shapes = np.array([(d * FRAME_RATE, len(tokenizer.encode(text.lower()))) for d, text in sentences[:3000]], int)
     else:
         shapes = np.loadtxt(options.shapes, dtype=int, delimiter=",", skiprows=1)
-    padding(shapes[:, 0], shapes[:, 1], options.shapes.name if options.shapes else "made-up sizes")
+    if "padding" in options.parts:
+        padding(shapes[:, 0], shapes[:, 1], options.shapes.name if options.shapes else "made-up sizes")
     with tempfile.TemporaryDirectory() as name:
         os.environ["XDG_CACHE_HOME"] = name
-        manifests(Path(name), options.rows, options.scale, sentences, tokenizer.model)
-        cached_check(Path(name), options.cached_rows, sentences, tokenizer.model)
-        audio(write_clips(Path(name), options.audio, sentences), tokenizer.model)
+        clips = write_clips(Path(name), options.audio, sentences[: options.clips])
+        if "manifests" in options.parts:
+            manifests(Path(name), options.rows, options.scale, sentences, tokenizer.model)
+        if "cached" in options.parts:
+            cached_check(Path(name), options.cached_rows, sentences, tokenizer.model)
+        if "audio" in options.parts:
+            audio(clips, tokenizer.model)
+        if "shards" in options.parts:
+            shards(clips, options.scale, tokenizer.model)
 
 
 if __name__ == "__main__":

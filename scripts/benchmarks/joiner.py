@@ -1,6 +1,7 @@
 """Times a joiner (add, tanh, linear 512 -> 500) and its loss, forward and backward, on LibriSpeech's sizes.
 
-The peers are a plain joiner with torchaudio's loss and, if it is installed, fast_rnnt's pruned loss.
+The peers are a plain joiner with torchaudio's loss and, if it is installed, fast_rnnt's pruned loss. With --tdt,
+the peer is a plain joiner with our TDT loss.
 """
 
 import argparse
@@ -9,11 +10,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from benchmarking import DTYPES, Benchmark, Result, Work, librispeech_batch, optional, require_close
+from harness.measuring import DTYPES, Benchmark, Result, Work, librispeech_batch, optional, require_close
+from loss import DURATIONS, SIGMA
 from torch import Tensor
 from torch.nn.functional import linear
 
-from asr_app.loss import joiner_ops, joiner_rnnt_loss, pruned_rnnt_loss, rnnt_loss
+from asr_app.loss import joiner_ops, joiner_rnnt_loss, joiner_tdt_loss, pruned_rnnt_loss, rnnt_loss, tdt_loss
 from asr_app.loss.joiner import SKIP_BELOW
 from asr_app.native.rnnt import Arcs
 
@@ -86,8 +88,8 @@ def products_alone(problem: Problem, dtype: torch.dtype) -> Work:
     return work
 
 
-def compare(benchmark: Benchmark, dtypes: Sequence[str]) -> None:
-    problem = Problem(*librispeech_batch(benchmark.device), benchmark.device)
+def compare(benchmark: Benchmark, sizes: tuple[Tensor, Tensor], dtypes: Sequence[str]) -> None:
+    problem = Problem(*sizes, benchmark.device)
     truth = prepared(partial(problem.fused, skip_below=0), problem.inputs, torch.float64)()
 
     def measure(name: str, loss: Callable[..., Tensor], dtype: str, limit: float, against: Sequence[Result]) -> Result:
@@ -134,6 +136,25 @@ def compare(benchmark: Benchmark, dtypes: Sequence[str]) -> None:
             plain.append(result)
 
 
+def compare_tdt(benchmark: Benchmark, sizes: tuple[Tensor, Tensor], dtypes: Sequence[str]) -> None:
+    problem = Problem(*sizes, benchmark.device, len(DURATIONS))
+
+    def fused(*x: Any, **options: Any) -> Tensor:
+        tensors = (*x, problem.targets, *problem.lengths)
+        return joiner_tdt_loss(*tensors, durations=DURATIONS, blank=0, sigma=SIGMA, reduction="sum", **options)
+
+    unfused = partial(problem.plain, partial(tdt_loss, durations=DURATIONS, sigma=SIGMA))
+    truth = prepared(partial(fused, skip_below=0), problem.inputs, torch.float64)()
+    for name in dtypes:
+        losses: dict[str, Any] = {f"plain joiner, asr_app {name}": unfused, f"fused {name}": fused}
+        works = {label: prepared(loss, problem.inputs, DTYPES[name]) for label, loss in losses.items()}
+        for label, work in works.items():
+            require_close(label, work(), truth, max(4 * torch.finfo(DTYPES[name]).eps, 1e-5))
+        plain, result = benchmark.race("joiner", works).values()
+        share = f"1/{plain.mebibytes / max(result.mebibytes, 1):.0f} of its memory"
+        benchmark.report(result, [benchmark.report(plain)], share)
+
+
 def scale(benchmark: Benchmark) -> None:
     """One utterance, then one with five times the frames and twice the columns."""
     sizes = {"30,000 cells": (300, 99), "300,000 cells": (1500, 199)}
@@ -150,9 +171,19 @@ def scale(benchmark: Benchmark) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--dtypes", nargs="+", choices=list(DTYPES), default=["fp32", "bf16"])
+    parser.add_argument("--utterances", type=int, help="by default 8 on a CPU, and 30 on a GPU")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--tdt", action="store_true")
+    kind.add_argument("--scale", action="store_true", help="show how time and memory grow with the cells")
     benchmark = Benchmark(__doc__, parser)
-    compare(benchmark, benchmark.options.dtypes)
-    scale(benchmark)
+    options = benchmark.options
+    sizes = librispeech_batch(options.utterances or (8 if benchmark.device.type == "cpu" else 30))
+    if options.scale:
+        scale(benchmark)
+    elif options.tdt:
+        compare_tdt(benchmark, sizes, options.dtypes)
+    else:
+        compare(benchmark, sizes, options.dtypes)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import soundfile
 
 from asr_app.audio.files import AudioFile, load_audio
 
-FOLDER = Path(__file__).resolve().parents[1] / "asr_app" / "corpus" / "demo_voices"
+FOLDER = Path(__file__).resolve().parents[2] / "asr_app" / "corpus" / "demo_voices"
 RATE = 16000
 WORDS = [
     "zero",
