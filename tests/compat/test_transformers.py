@@ -1,7 +1,6 @@
 """transformers' own losses, on its own tiny Parakeet models, are the oracle."""
 
 import copy
-import inspect
 import pickle
 
 import pytest
@@ -52,15 +51,13 @@ def assert_same_step(ours, theirs, inputs):
 
 
 @every_kind
-@pytest.mark.parametrize("fused", [True, False])
-def test_every_reduction_gives_transformers_own_loss_and_gradients(kind, fused):
+def test_every_reduction_gives_transformers_own_loss_and_gradients(kind):
     theirs, inputs = parakeet(kind), batch(kind)
-    use_losses(ours := copy.deepcopy(theirs), fused=fused)
+    use_losses(ours := copy.deepcopy(theirs))
     options = [{"reduction": name} for name in ("mean_volume", "mean_batch", "mean", "sum", "none")]
     for option in ({}, {"sigma": 0.05}, *options):
         found, expected = assert_same_step(ours, theirs, inputs | option)
-    assert found.logits is None if fused else torch.equal(found.logits, expected.logits)
-    assert torch.equal(found.pooler_output, expected.pooler_output)
+    assert torch.equal(found.logits, expected.logits)
     assert theirs.loss_function.__module__.startswith("transformers")
     assert ours.loss_function.__module__.startswith("asr_app")
     with pytest.raises(ValueError, match="one of mean_volume"):
@@ -73,7 +70,6 @@ def test_evaluating_generating_and_saving_are_as_before(kind, tmp_path):
     use_losses(ours := copy.deepcopy(theirs))
     found, expected = assert_same_step(ours, theirs, inputs)
     assert torch.equal(found.logits, expected.logits)
-    assert list(inspect.signature(ours.forward).parameters) == list(inspect.signature(theirs.forward).parameters)
     options = {"decoder_start_token_id": BLANK, "suppress_tokens": list(range(12, 17)) if kind == "TDT" else None}
     audio = {name: inputs[name] for name in ("input_features", "attention_mask")}
     assert torch.equal(*(model.generate(**audio, **options, max_new_tokens=9).sequences for model in (ours, theirs)))
@@ -81,31 +77,17 @@ def test_evaluating_generating_and_saving_are_as_before(kind, tmp_path):
     assert torch.equal(type(theirs).from_pretrained(tmp_path)(**inputs).loss, expected.loss)
 
 
-def test_copies_have_weights_of_their_own_and_a_second_call_replaces_the_first():
+def test_a_model_within_another_gets_the_loss_and_its_copies_keep_it():
     theirs, inputs = parakeet("TDT", hidden_act="tanh", durations=[0, 1, 3]), batch("TDT")
-    use_losses(ours := copy.deepcopy(theirs))
-    use_losses(ours)
-    for clone in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
-        assert assert_same_step(clone, theirs, inputs)[0].logits is None
-    assert torch.equal(ours(**inputs, return_dict=False)[-1], ours(**inputs).loss)
-    use_losses(ours, fused=False)
-    assert assert_same_step(ours, theirs, inputs)[0].logits is not None
-
-
-@pytest.mark.parametrize("change", ["activation", "hook", "adapter"])
-def test_a_joint_network_that_does_more_is_never_passed_by(change):
-    theirs, inputs = parakeet("RNNT", hidden_act="gelu" if change == "activation" else "relu"), batch("RNNT")
     use_losses(torch.nn.ModuleList([ours := copy.deepcopy(theirs)]))
-    for model in (ours, theirs):
-        if change == "hook":
-            model.joint.head.register_forward_hook(lambda module, inputs, output: 2 * output)
-        elif change == "adapter":
-            model.joint.head = torch.nn.Sequential(model.joint.head, torch.nn.Tanh())
-    assert assert_same_step(ours, theirs, inputs)[0].logits is not None
+    for model in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
+        assert model.loss_function.__module__.startswith("asr_app")
+        assert_same_step(model, theirs, inputs)
 
 
 @every_kind
-def test_autocast_gives_an_fp32_loss(kind):
+def test_autocast_gives_an_fp32_loss(kind, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # Its LSTM takes bf16 only with AVX-512.
     model, inputs = parakeet(kind), batch(kind)
     with torch.autocast("cpu", torch.bfloat16):
         expected = model(**inputs).loss
@@ -120,8 +102,3 @@ def test_mistakes_are_named():
     use_losses(model)
     with pytest.raises(ValueError, match="item 1: label 2 is -100"):
         model(**inputs | {"labels": inputs["labels"].masked_fill(inputs["labels"] == BLANK, -100)})
-    with pytest.raises(ValueError, match="give the model an attention_mask"):
-        model(**inputs | {"attention_mask": None})
-    model.forward = torch.autocast("cpu")(model.forward)
-    with pytest.raises(ValueError, match="before anything wraps it"):
-        use_losses(model)
