@@ -8,32 +8,48 @@ FROM ${BASE} AS system
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ python3-dev python3-venv \
-    && rm -rf /var/lib/apt/lists/*
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
 
 
-# This layer changes only with pyproject.toml.
-FROM system AS dependencies
+# The package's dependencies, and those of every extra but `dev`.
+FROM system AS requirements
 WORKDIR /src
 COPY pyproject.toml .
-RUN python3 -m venv /opt/venv \
-    && python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-print(*p['dependencies'], *p['optional-dependencies']['onnx'], sep='\n')" > requirements.txt \
-    && pip install --no-cache-dir --requirement requirements.txt "torch==2.14.1"
+RUN python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+extras = project['optional-dependencies']; del extras['dev']; \
+print(*(name for name in sum(extras.values(), project['dependencies']) if not name.startswith('asr_app[')), sep='\n')" \
+    > requirements.txt
 
 
-FROM system AS wheel
+# The kernels are built in an empty package, so that a change of Python files does not compile them again.
+FROM system AS kernels
 # Such as "80;90". Empty builds for all.
 ARG ASR_APP_CUDA_ARCHS=""
 WORKDIR /src
+COPY pyproject.toml CMakeLists.txt LICENSE ./
+COPY cmake cmake
+COPY csrc csrc
+RUN mkdir asr_app conf && touch README.md && pip install --no-cache-dir --no-deps --target /kernels .
+
+
+FROM system AS wheel
+WORKDIR /src
 COPY . .
-RUN python3 -m venv /opt/venv && pip wheel --no-cache-dir --no-deps --wheel-dir /wheels .
+COPY --from=kernels /kernels/asr_app/native asr_app/native
+# Nothing is compiled here, so NVIDIA's compiler need not be fetched.
+RUN ASR_APP_CUDA=off pip wheel --no-cache-dir --no-deps --config-settings wheel.cmake=false --wheel-dir /wheels .
 
 
 FROM system
-COPY --from=dependencies /opt/venv /opt/venv
-RUN --mount=from=wheel,source=/wheels,target=/wheels \
-    pip install --no-cache-dir --no-deps /wheels/*.whl \
+# torch is most of the image, so it has a layer that outlasts changes to pyproject.toml.
+RUN pip install --no-cache-dir "torch==2.14.1"
+COPY --from=requirements /src/requirements.txt /opt/
+RUN pip install --no-cache-dir --requirement /opt/requirements.txt
+COPY --from=wheel /wheels /opt/wheel
+RUN pip install --no-cache-dir --no-deps /opt/wheel/*.whl \
+    && pip check \
     && useradd --uid 10001 --no-create-home asr \
     && install -d -m 1777 /workspace /workspace/runs
 # These let the image run as any user id, so that the files in a volume can belong to the caller.

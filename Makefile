@@ -3,7 +3,7 @@ BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find cmake csrc -type f)
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: install demo test test-slow test-asan lint format
+.PHONY: install demo test test-slow test-asan lint format image image-test
 
 install: .venv/installed
 
@@ -19,8 +19,10 @@ demo: install
 test: install
 	$(BIN)/python -m pytest -n auto --dist worksteal
 
+# The real Parakeet takes gigabytes, so each file that loads it has a process of its own, with nothing beside it.
 test-slow: install
-	$(BIN)/python -m pytest -n auto --dist worksteal -m slow
+	$(BIN)/python -m pytest -n auto --dist worksteal -m slow --ignore-glob '*/test_real_parakeet.py'
+	for file in $$(find tests -name test_real_parakeet.py | sort); do $(BIN)/python -m pytest -m slow $$file || exit; done
 
 # The CUDA source, emulated, under AddressSanitizer. libstdc++ is preloaded too, so that exceptions still work.
 test-asan: install
@@ -40,3 +42,10 @@ format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(CXX_FILES)
+
+# With docker, podman or buildah. scripts/image.sh lists the variables, such as AN4.
+image:
+	scripts/image.sh build $(BUILD_OPTIONS)
+
+image-test: install
+	PYTHON=$(BIN)/python scripts/image.sh test $(STAGES)
