@@ -1,6 +1,7 @@
 """From an audio file's bytes to samples, by FFmpeg."""
 
 import logging
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, groupby
@@ -12,12 +13,12 @@ import numpy as np
 from asr_app.audio.joins import another_kind_after, parts_of
 from asr_app.audio.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from asr_app.audio.members import Bytes, Window, whole
-from asr_app.audio.truncation import Decoded, is_truncated, unread_bytes
+from asr_app.audio.truncation import Decoded, has_further_samples, is_truncated
 from asr_app.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_OPTIONS = {
+OPTIONS = {
     # Containers that hold their own sound. Playlists are not among them, and no protocol could open what one names.
     "format_whitelist": "wav,w64,aiff,au,caf,nistsphere,ircam,voc,sox,flac,shn,wv,ape,tta,mp3,aac,ogg,amr,gsm,ac3,eac3,"
     "dss,mov,matroska,asf,avi,flv,mpeg,mpegts",
@@ -35,6 +36,7 @@ _SAMPLES = {
     "dbl": (np.float64, 0, 1),
 }
 _BLOCK_SAMPLES = 1 << 19
+_FURTHER_BYTES = 1 << 14
 _RUN_UP_SECONDS = 1.0  # A lossy frame depends on those before it.
 _CLOCK_SECONDS = 0.05  # How far a frame's timestamp may lie from its true place, in a file that can be sought.
 _TAGS_BETWEEN_FRAMES = ("mp3", "aac")  # So what cannot be decoded there need not be lost sound.
@@ -51,8 +53,11 @@ class Decoder:
     channels: int
 
     def __init__(self, file: Bytes, name: object, regular: bool = False) -> None:
-        self._file, self.name, self._seeks = whole(file), name, regular
-        self.regular, self.lossless, self.truncated = True, True, False
+        self.name = name
+        self._file = whole(file)
+        self._seeks = regular
+        self.regular = self.lossless = True
+        self.truncated = False
 
     def blocks(self, offset: float = 0.0) -> Generator[np.ndarray, None, None]:
         """(frames, channels) fp32 from `offset` seconds on. The header's length may be wrong, so it sizes nothing."""
@@ -63,7 +68,9 @@ class Decoder:
                 if index == 0:
                     layout = self._begin(*shape[1:], offset)
                 if shape[1:] != (self.rate, self.channels):
-                    self.regular, shape, run = False, ("fltp", self.rate, self.channels), self._converted(run, layout)
+                    self.regular = False
+                    shape = ("fltp", self.rate, self.channels)
+                    run = self._converted(run, layout)
                 for block in _blocks(run, shape[0], self.channels):
                     skipped = min(max(self._skip, 0), len(block))
                     self._skip -= skipped
@@ -88,7 +95,7 @@ class Decoder:
 
     @contextmanager
     def _opened(self, part: Window) -> Iterator[tuple[Any, Any]]:
-        with av.open(part, "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
+        with av.open(part, "r", container_options=OPTIONS, metadata_errors="ignore") as container:
             if not (tracks := [track for track in container.streams.audio if track.codec_context is not None]):
                 raise UserError(f"{self.name} cannot be decoded: it holds no sound in a known codec")
             if len(tracks) > 1 and not self._seeks:
@@ -100,19 +107,14 @@ class Decoder:
         parts = [self._file] if self._seeks else parts_of(self._file)
         self.regular = len(parts) == 1
         while parts:
-            found = yield from self._frames(part := parts.pop(0), offset)
-            if self._seeks:
-                return
-            self.truncated |= is_truncated(part, found)
-            rest = another_kind_after(part, found.last_byte, found.format == "mp3")
-            if rest is not None and _holds_sound(rest):
-                self.regular, parts = False, [*parts_of(rest), *parts]
-            elif unread := unread_bytes(part, found):
-                log.warning(
-                    "%s has %s bytes after the end that its header gives, which are not read.", self.name, unread
-                )
+            part = parts.pop(0)
+            rest = yield from self._frames(part, offset)
+            if rest is not None:
+                self.regular = False
+                parts = [*parts_of(rest), *parts]
 
-    def _frames(self, part: Window, offset: float) -> Generator[av.AudioFrame, None, Decoded]:
+    def _frames(self, part: Window, offset: float) -> Generator[av.AudioFrame, None, Window | None]:
+        """Returns any file of another kind that follows."""
         with self._opened(part) as (container, track):
             self.lossless &= track.codec_context.name.startswith(("pcm_", "flac"))
             stated = _stated_seconds(container, track)
@@ -123,7 +125,20 @@ class Decoder:
                 container.seek(int((origin + offset - _RUN_UP_SECONDS) / track.time_base), stream=track)
                 frames = self._placed(self._decoded(container, track, found), origin, offset)
             yield from frames
-        return found
+            if self._seeks:
+                return None
+            self.truncated |= is_truncated(part, found)
+            rest = another_kind_after(part, found.last_byte, found.format == "mp3")
+            if rest is not None and _holds_sound(rest):
+                return rest
+            if has_further_samples(part, found):
+                if not track.codec_context.name.startswith("pcm_"):
+                    raise UserError(
+                        f"{self.name} goes on past the length in its header; mend it with sox --ignore-length"
+                    )
+                self.regular = False
+                yield from _further_frames(part, found.end_byte, track.codec_context)
+        return None
 
     def _placed(self, frames: Iterator[av.AudioFrame], origin: float, offset: float) -> Iterator[av.AudioFrame]:
         """Works out where a seek has landed. Vorbis stamps some frames late, so the earliest estimate counts."""
@@ -142,6 +157,7 @@ class Decoder:
         for packet in container.demux(track):
             if unbroken and (place := packet.pos or 0) > 0:
                 found.first_byte, found.last_byte = found.first_byte or place, place
+                found.end_byte = place + packet.size
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
@@ -151,13 +167,25 @@ class Decoder:
                 if found.ends_badly and found.format not in _TAGS_BETWEEN_FRAMES:
                     raise UserError(f"{self.name} is damaged after {found.seconds:.2f} s; copy it again")
                 time, samples = frame.time, frame.samples
-                origin, full = (time or 0.0, samples) if origin is None else (origin, full)
+                if origin is None:
+                    origin, full = time or 0.0, samples
                 self.regular &= time is not None and abs(time - origin - found.seconds) < _CLOCK_SECONDS
                 self.regular &= not found.ends_badly
                 found.frames += 1
                 found.seconds += samples / frame.sample_rate
                 found.ends_in_a_full_frame = found.frames > 1 and samples == full
                 yield frame
+
+
+def _further_frames(file: Window, start: int, codec: Any) -> Iterator[av.AudioFrame]:
+    """Decodes the bytes that the container did not count as samples."""
+    codec.flush_buffers()
+    bits = re.search(r"\d+", codec.name)  # As in pcm_s24le. A-law and mu-law have 8.
+    block = codec.channels * (int(bits[0]) // 8 if bits else 1)
+    size = block * max(_FURTHER_BYTES // block, 1)
+    for place in range(start, file.size - block + 1, size):
+        data = file.read_at(place, size)
+        yield from codec.decode(av.Packet(data[: len(data) - len(data) % block]))
 
 
 def _holds_sound(file: Window) -> bool:

@@ -1,9 +1,8 @@
 """Audio files that lie within a larger file: a tar or a Parquet shard."""
 
-import functools
-import io
+import mmap
 import os
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple, Protocol
 
 
 class Window:
@@ -11,7 +10,8 @@ class Window:
 
     def __init__(self, file: "Bytes", start: int, size: int) -> None:
         self.size = size
-        self._file, self._start, self._place = file, start, 0
+        self._file, self._start = file, start
+        self._place = 0
 
     def read_at(self, place: int, count: int) -> bytes:
         self._file.seek(self._start + place)
@@ -33,12 +33,19 @@ class Window:
         return self._place
 
 
-Bytes = IO[bytes] | Window
+Bytes = IO[bytes] | Window | mmap.mmap
 
 
 def whole(file: Bytes) -> Window:
     file.seek(0, os.SEEK_END)
     return Window(file, 0, file.tell())
+
+
+class Member(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def open(self, shard: BinaryIO) -> Bytes: ...
 
 
 class Stretch(NamedTuple):
@@ -50,58 +57,3 @@ class Stretch(NamedTuple):
 
     def open(self, shard: BinaryIO) -> Bytes:
         return Window(shard, self.start, self.size)
-
-
-class SnappyStretch(NamedTuple):
-    """`length` bytes, after the first `skip` of the `unpacked` that a stretch of whole Snappy blocks holds."""
-
-    name: str
-    start: int
-    size: int
-    unpacked: int
-    skip: int
-    length: int
-
-    def open(self, shard: BinaryIO) -> Bytes:
-        shard.seek(self.start)
-        return Window(io.BytesIO(unsnappy(shard.read(self.size), self.unpacked)), self.skip, self.length)
-
-
-class ParquetCell(NamedTuple):
-    """Bytes that can be had only by unpacking their whole row group."""
-
-    name: str
-    column: str
-    group: int
-    row: int
-
-    def open(self, shard: BinaryIO) -> Bytes:
-        cells = _row_group(shard.name, os.fstat(shard.fileno()).st_mtime_ns, self.column, self.group)
-        cell = cells[self.row].as_py()
-        return io.BytesIO(cell["bytes"] if isinstance(cell, dict) else cell)
-
-
-Member = Stretch | SnappyStretch | ParquetCell
-
-
-@functools.lru_cache(maxsize=2)
-def _row_group(path: str, _modified: int, column: str, group: int) -> Any:
-    from pyarrow import ArrowException, parquet
-
-    try:
-        with parquet.ParquetFile(path) as file:
-            return file.read_row_group(group, [column], use_threads=False).column(0)
-    except ArrowException as error:
-        raise OSError(str(error)) from None
-
-
-def unsnappy(blocks: bytes, size: int) -> bytes:
-    """Raises `OSError` unless they unpack by themselves, to that size."""
-    import pyarrow
-
-    return pyarrow.decompress(varint(size) + blocks, size, "snappy", asbytes=True)
-
-
-def varint(number: int) -> bytes:
-    """Seven bits to a byte, the lowest first."""
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import av
 import numpy as np
 
-from asr_app.audio.decoding import _OPTIONS
+from asr_app.audio.decoding import OPTIONS
 from asr_app.errors import UserError
 
 _HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS")
@@ -26,17 +26,19 @@ class _Arriving:
 
 def piped_blocks(pipe: io.BufferedIOBase, raw_rate: int | None) -> Iterator[tuple[np.ndarray, int]]:
     """(channels, frames) fp32, and the rate. With `raw_rate`, audio with no header is mono, 16-bit little-endian."""
-    if not (source := _Arriving(pipe)).head:
+    source = _Arriving(pipe)
+    if not source.head:
         raise UserError("standard input is empty")
     if raw_rate is not None and source.head not in _HEADERS:
         odd = b""
         while received := source.read(1 << 16):
-            whole = (len(odd := odd + received) // 2) * 2
+            odd += received
+            whole = len(odd) // 2 * 2
             yield np.frombuffer(odd[:whole], "<i2")[None] / np.float32(32768), raw_rate
             odd = odd[whole:]
         return
     try:
-        with av.open(source, "r", container_options=_OPTIONS | _AT_ONCE, metadata_errors="ignore") as container:
+        with av.open(source, "r", container_options=OPTIONS | _AT_ONCE, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise UserError("standard input holds no sound")
             converter = av.AudioResampler("fltp")

@@ -9,7 +9,7 @@ from asr_app.audio.members import Window
 _UNKNOWN_SIZES = (range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 0x100000000))
 _MP3_FRAME_COUNT = re.compile(rb"(?:Xing|Info)\0\0\0[\x01\x03\x05\x07\x09\x0b\x0d\x0f](.{4})", re.DOTALL)
 _LARGEST_OGG_PAGE = 65307
-_LARGEST_PACKET = 1 << 15  # Of a WAV file, and room for a tag.
+_FEWEST_BYTES = 64  # Fewer after a file's end are padding.
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Decoded:
     frames: int = 0  # The codec's.
     first_byte: int = 0  # Of the first packet.
     last_byte: int = 0  # Where the last packet starts, or the first that could not be decoded.
+    end_byte: int = 0  # Where the last packet ends.
     ends_badly: bool = False  # The last packet could not be decoded.
     ends_in_a_full_frame: bool = False
 
@@ -60,9 +61,13 @@ def is_truncated(file: Window, found: Decoded) -> bool:
     return False
 
 
-def unread_bytes(file: Window, found: Decoded) -> int:
-    """Those after the end of a WAV file, as a recorder leaves them if it crashes before it has corrected the header."""
-    head = file.read_at(0, 8)
-    if found.format != "wav" or not head.startswith(b"RIFF") or file.size - found.last_byte < _LARGEST_PACKET:
-        return 0
-    return max(file.size - 8 - int.from_bytes(head[4:], "little"), 0)
+def has_further_samples(file: Window, found: Decoded) -> bool:
+    """Whether samples follow the end that its header gives, as when a recorder crashes before it can correct that."""
+    end, rest = found.end_byte, file.size - found.end_byte
+    if found.format not in ("wav", "aiff", "au", "caf") or not found.frames or rest < _FEWEST_BYTES:
+        return False
+    for head in (file.read_at(end, 8), file.read_at(end + 1, 8)):  # A chunk of odd size is padded.
+        size = min(int.from_bytes(head[4:], "little"), int.from_bytes(head[4:], "big"))
+        if head.startswith((b"ID3", b"TAG", b"APETAGEX")) or (re.match(rb"[A-Za-z_][\w ]{3}", head) and size <= rest):
+            return False
+    return any(file.read_at(place, 1 << 20).strip(b"\0") for place in range(end, file.size, 1 << 20))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from asr_app.errors import UserError, dead_worker
 from asr_app.outputs import plain_lines
-from asr_app.progress import ShowProgress
+from asr_app.progress import LoggedProgress, ShowProgress
 
 _DEAD_WORKER = re.compile(r"DataLoader worker \(pid.*?\) (?:is )?(killed by signal: [\w ]+|exited unexpectedly)")
 
@@ -22,21 +22,21 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def console() -> Iterator[ShowProgress]:
-    """Shows the log, and a progress bar on a terminal."""
+    """Shows the log, and progress: as a bar on a terminal, and otherwise in the log."""
     from rich.console import Console  # Here, so that --help and a mistyped key need not wait for it.
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-    logger, handler = logging.getLogger("asr_app"), _Handler()
+    logger = logging.getLogger("asr_app")
+    handler = _Handler()
     logger.setLevel(logging.INFO if is_first_process() else logging.WARNING)
     logger.addHandler(handler)
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, auto_refresh=False)
-    task, drawn_at = bar.add_task(""), 0.0
+    task = bar.add_task("")
+    drawn_at = 0.0
 
     def show(description: str, done: int, total: int) -> None:
         nonlocal drawn_at
-        if not bar.console.is_terminal:
-            return
         if done < bar.tasks[0].completed:
             bar.reset(task)
         bar.update(task, description=description, completed=done, total=total, visible=done < total)
@@ -47,7 +47,7 @@ def console() -> Iterator[ShowProgress]:
             bar.refresh()
 
     try:
-        yield show
+        yield show if bar.console.is_terminal else LoggedProgress()
     finally:
         bar.live.stop()
         logger.removeHandler(handler)

@@ -1,4 +1,4 @@
-"""The demo corpus: synthetic words, made by scripts/make_demo_corpus.py and joined here into sentences."""
+"""The demo corpus: synthetic words, made by scripts/data/make_demo_corpus.py and joined here into sentences."""
 
 import functools
 import json

@@ -1,6 +1,5 @@
 """Bounds on the input, far above real use. docs/data.md states them."""
 
-MAX_LINE_CHARACTERS = 1_000_000
 MAX_TRANSCRIPT_CHARACTERS = 20_000
 MAX_DOCUMENT_CHARACTERS = 1_000_000_000  # Of a manifest that is one JSON value.
 MAX_UTTERANCE_SECONDS = 600

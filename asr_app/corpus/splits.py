@@ -45,7 +45,8 @@ def check_sets(
 
     Args:
         longest: The most seconds of a training or validation utterance.
-        apart: Validation rows that also train are left out. Runs of formats 1 and 2 keep them.
+        apart: Rows are told apart by their audio, so validation rows that also train are left out. Runs of formats 1
+            and 2 went by ids alone.
     """
     if config.train is None and config.corpus is None and config.root is None:
         raise UserError("there is no training set; give data.train=PATH")
@@ -80,7 +81,8 @@ def _load(
     listed = {split: listing for split in splits if (listing := _list(config, split)) is not None}
     checked: dict[str, Checked] = {}
     for split, (corpus, unread, cache) in listed.items():
-        found = check_corpus(corpus, unread, split, cache, show, MAX_UTTERANCE_SECONDS if split == "test" else longest)
+        limit = MAX_UTTERANCE_SECONDS if split == "test" else longest
+        found = check_corpus(corpus, unread, split, cache, show, limit, apart)
         if "train" in checked and (apart or split == "test"):
             found = _apart_from(checked["train"].corpus, found, config)
         describe(split, found.corpus)

@@ -4,42 +4,48 @@ import logging
 import math
 import re
 from array import array
-from collections.abc import Iterator
 
 import numpy as np
 
 from asr_app.errors import UserError
+from asr_app.progress import ShowProgress, quietly
+from asr_app.text.lines import Lines
 from asr_app.text.ngrams import END, NEVER, NGrams
 from asr_app.text.tokenizer import WORD_MARKER, Tokenizer
 
 log = logging.getLogger(__name__)
 
+MAX_NGRAMS = 50_000_000
+_NEMO_OFFSET = 100  # NeMo writes a token as the character of its id plus this.
 _SPACES = ("|", "<space>", "<sp>", "_")  # What other toolkits call a lone word marker.
 _UNKNOWN_LOG10 = -100.0  # KenLM's, for a file with no <unk>.
 _COUNT, _SECTION = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)"), re.compile(r"\\(\d+)-grams:")
+_REMEDY = "Give decoding.lm the plain text, one sentence a line, and a model of the right pieces is built from that"
 _FIELDS = re.compile(r"[^ \t]+")  # Other white space, such as the ideographic one, may be a unit.
 
-Lines = Iterator[tuple[int, str]]
 
-
-def read_arpa(lines: Lines, name: str, tokenizer: Tokenizer) -> NGrams:
+def read_arpa(lines: Lines, name: str, tokenizer: Tokenizer, show: ShowProgress = quietly) -> NGrams:
     """`lines` are numbered, and start after `\\data\\`. Units that the tokenizer lacks are left out."""
-    counts, (number, line) = [], _next(lines, name)
+    counts = []
+    number, line = _next(lines, name)
     while match := _COUNT.fullmatch(line.strip()):
         counts.append(int(match[2]))
         number, line = _next(lines, name)
     if not counts or not counts[0]:
         raise _damaged(name, number, "its header counts no n-grams")
+    if sum(counts) > MAX_NGRAMS:
+        raise UserError(f"{name} has {sum(counts):,} n-grams, which is over the limit of {MAX_NGRAMS:,}; prune it")
     words: dict[str, int] = {}
     keys: list[np.ndarray] = []
     columns: list[tuple[np.ndarray, np.ndarray]] = []
     for order, count in enumerate(counts, 1):
         if not ((match := _SECTION.fullmatch(line.strip())) and int(match[1]) == order):
             raise _damaged(name, number, f"\\{order}-grams: should come here, by the header's counts")
-        grams, values = _section(lines, name, order, count, words)
+        grams, values = _section(lines, name, order, count, words, show)
         if order == 1:
             units, token_units, values = _unigrams(list(words), values, name, tokenizer)
-            grams, width = np.arange(len(values))[:, None], len(values)
+            width = len(values)
+            grams = np.arange(width)[:, None]
         else:
             grams = units[grams]
             usable = (grams >= 0).all(1)
@@ -53,18 +59,24 @@ def read_arpa(lines: Lines, name: str, tokenizer: Tokenizer) -> NGrams:
         number, line = _next(lines, name)
     if line.strip() != "\\end\\":
         raise _damaged(name, number, "\\end\\ should come here, by the header's counts")
-    whole, (log_probs, backoffs) = np.concatenate(keys), map(np.concatenate, zip(*columns, strict=True))
+    whole = np.concatenate(keys)
+    log_probs, backoffs = map(np.concatenate, zip(*columns, strict=True))
     return NGrams((whole // width).astype(np.int32), (whole % width).astype(np.int32), log_probs, backoffs, token_units)
 
 
-def _section(lines: Lines, name: str, order: int, count: int, words: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
+def _section(
+    lines: Lines, name: str, order: int, count: int, words: dict[str, int], show: ShowProgress
+) -> tuple[np.ndarray, np.ndarray]:
     """Its (count, order) word numbers, and (count, 2) log-probabilities and back-offs. Unigrams fill `words`."""
     grams, values = array("i"), array("f")
-    for _ in range(count):
+    for done in range(count):
+        if done % 10_000 == 0:
+            show(f"Reading {order}-grams", done, count)
         number, line = _next(lines, name)
         fields = _FIELDS.findall(line)
         try:
-            log_prob, backoff = float(fields[0]), float(fields[-1]) if len(fields) == order + 2 else 0.0
+            log_prob = float(fields[0])
+            backoff = float(fields[-1]) if len(fields) == order + 2 else 0.0
             if not (order < len(fields) <= order + 2 and log_prob <= 0 and backoff < math.inf):
                 raise ValueError
             if order == 1 and words.setdefault(fields[1], len(grams)) != len(grams):
@@ -95,15 +107,15 @@ def _unigrams(
     # A tokenizer of whole words marks each. A file all in capitals, as LibriSpeech's are, suits one that has none.
     prefix = WORD_MARKER if all(piece.startswith(WORD_MARKER) for piece in pieces) else ""
     plain = [word for word in words if word not in marks and word.lower() not in _SPACES]
-    spellings = [str] + [
-        other for own, other in ((str.upper, str.lower), (str.lower, str.upper)) if all(own(w) == w for w in plain)
-    ]
+    if all(len(word) == 1 and 0 <= ord(word) - _NEMO_OFFSET < size for word in plain):
+        raise UserError(f"{name} is over token ids, as NeMo writes them, of an unknown tokenizer. {_REMEDY}")
+    has_one_case = "".join(plain).isupper() or "".join(plain).islower()
     readings = (
         [
             marks.get(word, pieces.get(word, pieces.get(spelt(word), pieces.get(prefix + spelt(word), -1))))
             for word in words
         ]
-        for spelt in spellings
+        for spelt in ([str, str.swapcase] if has_one_case else [str])
     )
     units = np.array(min(readings, key=lambda reading: reading.count(-1)), dtype=np.int32)
     strangers = [word for word, unit in zip(words, units, strict=True) if unit < 0]
@@ -111,18 +123,16 @@ def _unigrams(
     if len(strangers) >= len(plain) or (not prefix and len(longer) > len(plain) / 10):
         raise UserError(
             f"{name} is a model of words, or of another tokenizer's pieces: {len(strangers):,} of its {len(words):,} "
-            f"units, such as {', '.join((longer or strangers)[:3])}, are no pieces of this model. Give decoding.lm the "
-            "plain text in its place, one sentence a line, and a model of the right pieces is built from that"
+            f"units, such as {', '.join((longer or strangers)[:3])}, are no pieces of this model. {_REMEDY}"
         )
     if strangers:
         log.info("%d units of %s, such as %s, are no pieces of this model.", len(strangers), name, strangers[0])
     known = {*units.tolist()}
     lacking = [piece for piece, token in pieces.items() if token not in known]
     if all(piece in lacking for piece in pieces if WORD_MARKER in piece):
-        raise UserError(
-            f"{name} has no unit for the space between words, such as {WORD_MARKER} or {' or '.join(_SPACES)}; give "
-            "decoding.lm the plain text in its place"
-        )
+        raise UserError(f"{name} has no unit for the space between words, such as {WORD_MARKER} or |. {_REMEDY}")
+    if not prefix and all(len(word) == 1 for word in plain) and 2 * sum(len(piece) > 1 for piece in pieces) > size:
+        raise UserError(f"{name} is a model of single characters, and this model writes longer pieces. {_REMEDY}")
     if lacking:
         effect = "score as its <unk>" if size + 1 in known else "will never be written, as it has no <unk>"
         log.warning("%s lacks %d pieces, such as %s, which %s.", name, len(lacking), " ".join(lacking[:8]), effect)

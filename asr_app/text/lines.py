@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import logging
 import re
 import zlib
 from collections.abc import Generator, Iterator, Sequence
@@ -10,13 +11,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
-from asr_app.corpus.limits import MAX_LINE_CHARACTERS
 from asr_app.errors import UserError
-from asr_app.text.encodings import detect, is_partly_utf8, is_utf8, legacy_only, telling_bytes
+from asr_app.outputs import one_line
+from asr_app.text.encodings import is_utf8, likeliest, telling_bytes
 
+log = logging.getLogger(__name__)
+
+MAX_LINE_CHARACTERS = 1_000_000
 _BAD_BYTE = "\udcff"  # Half a surrogate pair, which no decoded text holds.
 _MOST_NEIGHBOURS = 500
-_REMEDY = "save the file as UTF-8, or name its encoding, as in data.encoding=cp1251"
+_WESTERN_UTF8 = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+_REMEDY = "save the file as UTF-8, or if it is a corpus or hypotheses, name its encoding, as in data.encoding=cp1252"
 
 Lines = Iterator[tuple[int, str]]  # Each with its number.
 
@@ -25,7 +30,7 @@ class TextFiles:
     def __init__(self, encoding: str | None) -> None:
         self._encoding = encoding  # Of files that are not Unicode.
         self._of_folder: dict[Path, list[str]] = {}
-        self.guesses: dict[str, tuple[Path, str]] = {}  # For each encoding, a file that was taken for it, and a line.
+        self._announced: set[str] = set()
 
     def lines(
         self, path: Path, neighbours: Sequence[str] = (), longest: int = MAX_LINE_CHARACTERS
@@ -57,34 +62,50 @@ class TextFiles:
                     yield number, line
 
     def _encoding_of(self, path: Path, sample: bytes, neighbours: Sequence[str]) -> str:
-        if b"\0" not in sample and is_utf8(sample):
+        if is_utf8(sample):
             return "utf-8"
-        encoding = next(iter(likeliest := detect(sample)), None)
-        if encoding is None or (not encoding.startswith("utf") and re.search(rb"[\x01-\x08]", sample)):
+        found = likeliest(sample)
+        if found and found[0].startswith(("utf-16", "utf-32")):
+            return found[0]
+        if not found or re.search(rb"[\x01-\x08]", sample):
             raise UserError(
                 f"{path} is not a text file. If it is a workbook, save it as CSV; if an archive, unpack it; if a "
                 "recording, give its folder, with a .txt beside each recording"
             )
-        if encoding.startswith(("utf-16", "utf-32")) or is_utf8(sample):
-            return "utf-8" if encoding == "ascii" else encoding
-        if self._encoding is not None or encoding.startswith("utf"):
-            return self._encoding or encoding
-        if is_partly_utf8(sample, encoding):
+        if self._encoding is not None:
+            return self._encoding
+        cells = sample.splitlines()
+        is_mixed = found[0].startswith(("cp125", "iso", "mac")) and any(
+            map(is_utf8, filter(_WESTERN_UTF8.search, cells))
+        )
+        if is_mixed or found[0].startswith(("utf", "ascii")):
             return "utf-8"  # So the first line that is not gets named.
-        if neighbours and path.parent not in self._of_folder:
-            others = legacy_only(_samples(path.parent, [path.name, *neighbours[:_MOST_NEIGHBOURS]]))
-            self._of_folder[path.parent] = detect(others)
-        encoding, *rivals = (self._of_folder[path.parent] if neighbours else None) or likeliest
-        if rivals:
-            raise UserError(f"{path} could as well be {encoding} as {rivals[0]} text; {_REMEDY}")
-        self.guesses.setdefault(encoding, (path, sample.splitlines()[0].decode(encoding, "replace")))
-        return encoding
+        if neighbours:
+            if path.parent not in self._of_folder:
+                samples = _samples(path.parent, [path.name, *neighbours[:_MOST_NEIGHBOURS]])
+                self._of_folder[path.parent] = likeliest(
+                    b"".join(each for each in samples if b"\0" not in each and not is_utf8(each))
+                )
+            found = self._of_folder[path.parent] or found
+        if len(found) > 1:
+            raise UserError(f"{path} could as well be {found[0]} as {found[1]} text; {_REMEDY}")
+        if found[0] not in self._announced:
+            self._announced.add(found[0])
+            example = cells[0].decode(found[0], "replace")[:100]
+            log.warning("%s was read as %s: %r. If that is wrong, %s.", one_line(path), found[0], example, _REMEDY)
+        return found[0]
 
 
 def _samples(folder: Path, names: Sequence[str]) -> Iterator[bytes]:
     for name in dict.fromkeys(names):
         with suppress(UserError), _open(folder / name) as raw:  # It is reported when its own turn comes.
             yield telling_bytes(raw)
+
+
+def unpacked_size(path: Path, limit: int) -> int:
+    """In bytes, as far as it is needed to tell that it is over the limit."""
+    with _open(path) as raw:
+        return raw.seek(limit + 1) if isinstance(raw, gzip.GzipFile) else path.stat().st_size
 
 
 @contextmanager

@@ -3,13 +3,18 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from asr_app.progress import ShowProgress, quietly
 from asr_app.text.tokenizer import BLANK
 
 END = BLANK  # Stands for </s>.
 NEVER = -99 * np.log(10)  # The log-probability that ARPA files give to what cannot come.
+MOST_NGRAMS = 3_000_000  # Of an estimated model. A search needs far more memory for each than counting does.
+_TOKENS_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,49 +42,97 @@ class NGrams:
         return ends[1:]
 
 
-def estimate(sentences: Iterable[Sequence[int]], vocabulary: int, order: int) -> NGrams:
-    """Interpolated modified Kneser-Ney (Chen and Goodman 1999). Every token gets some probability."""
-    begin, width, flat = vocabulary, vocabulary + 2, array("i")
-    for sentence in sentences:
-        flat.extend([begin, *sentence, END])
-    text = np.frombuffer(flat, dtype=np.int32)
-    # For each order: its n-grams' contexts and suffixes in the order below, their last units, and their counts.
-    levels = [(np.zeros(width, int), np.zeros(width, int), np.arange(width), np.bincount(text, minlength=width))]
-    ending_at = text  # The n-gram that ends at each place, or -1 where the sentence began too lately.
-    while len(levels) < order and len(places := np.flatnonzero((ending_at[:-1] >= 0) & (text[1:] != begin)) + 1):
-        keys = ending_at[places - 1].astype(np.int64) * width + text[places]
-        distinct, counts = np.unique(keys, return_counts=True)
-        numbers, suffixes = np.searchsorted(distinct, keys), np.empty_like(distinct)
-        suffixes[numbers] = ending_at[places]
-        levels.append((distinct // width, suffixes, distinct % width, counts))
-        ending_at = np.full(len(text), -1, dtype=np.int32)
-        ending_at[places] = numbers
+class _Level(NamedTuple):
+    """The n-grams of one order, sorted."""
 
-    lower, probabilities, shares = np.array([1 / vocabulary]), [], []
-    for depth, (contexts, suffixes, _, counts) in enumerate(levels):
-        if depth + 1 < len(
-            levels
-        ):  # A shorter n-gram counts the units seen before it. One that starts with <s> has none.
-            before = np.bincount(levels[depth + 1][1], minlength=len(counts))
-            counts = np.where(before > 0, before, counts)
+    contexts: np.ndarray  # Places in the order below.
+    units: np.ndarray
+    counts: np.ndarray
+
+
+def estimate(
+    sentences: Iterable[Sequence[int]],
+    vocabulary: int,
+    order: int,
+    most: int = MOST_NGRAMS,
+    show: ShowProgress = quietly,
+) -> NGrams:
+    """Interpolated modified Kneser-Ney (Chen and Goodman 1999). Every token gets some probability.
+
+    Beyond the `most` n-grams, the rarest are pruned, and their counts go to the order below (Siivola et al. 2007).
+    """
+    begin, width = vocabulary, vocabulary + 2
+    flat = array("H" if width <= 1 << 16 else "i")
+    for sentence in sentences:
+        flat.fromlist([begin, *sentence, END])
+    levels = _count(np.frombuffer(flat, dtype=flat.typecode), width, order, most, show)
+    del flat
+    suffixes = [np.zeros(width, dtype=int)]  # Each n-gram without its first unit, in the order below.
+    for shorter, level in pairwise(levels):
+        keys = shorter.contexts * width + shorter.units
+        suffixes.append(np.searchsorted(keys, suffixes[-1][level.contexts] * width + level.units))
+
+    lower = np.array([1 / vocabulary])
+    probabilities, shares = [], []
+    for depth, (contexts, _, counts) in enumerate(levels):
+        # What followed each context, and was pruned.
+        pruned = levels[depth - 1].counts - np.bincount(contexts, counts, len(lower)) if depth else np.zeros(1)
+        if depth + 1 < len(levels):  # A shorter n-gram counts each longer one that ends in it only once.
+            counts = counts - np.bincount(suffixes[depth + 1], levels[depth + 1].counts - 1, len(counts)).astype(int)
         if depth == 0:
             counts = counts * (np.arange(width) < vocabulary)
         discounts = _discounts(counts)[np.minimum(counts, 3)]
-        totals = np.bincount(contexts, counts, len(lower))
-        share = np.where(totals > 0, np.bincount(contexts, discounts, len(lower)) / np.maximum(totals, 1), 1)
-        lower = (counts - discounts) / totals[contexts] + share[contexts] * lower[suffixes]
+        totals = np.bincount(contexts, counts, len(lower)) + pruned
+        spare = np.bincount(contexts, discounts, len(lower)) + pruned
+        share = np.where(totals > 0, spare / np.maximum(totals, 1), 1)
+        lower = (counts - discounts) / totals[contexts] + share[contexts] * lower[suffixes[depth]]
         probabilities.append(lower)
         shares.append(share)
     log_probs = np.log(np.concatenate(probabilities))
     log_probs[vocabulary:width] = NEVER
     firsts = np.cumsum([0, 1, *map(len, probabilities)])
     return NGrams(
-        np.concatenate([level[0] + first for level, first in zip(levels, firsts, strict=False)]).astype(np.int32),
-        np.concatenate([level[2] for level in levels]).astype(np.int32),
+        np.concatenate([level.contexts + first for level, first in zip(levels, firsts, strict=False)]).astype(np.int32),
+        np.concatenate([level.units for level in levels]).astype(np.int32),
         log_probs.astype(np.float32),
         np.log(np.concatenate([*shares[1:], np.ones(len(lower))])).astype(np.float32),
         np.arange(vocabulary, dtype=np.int32),
     )
+
+
+def _count(text: np.ndarray, width: int, order: int, most: int, show: ShowProgress) -> list[_Level]:
+    """The unigrams, and the `most` commonest of the longer n-grams. To save memory, a few first units at a time."""
+    unigrams = sum(np.bincount(part, minlength=width) for part in np.array_split(text, 64))
+    levels = [_Level(np.zeros(width, dtype=int), np.arange(width), np.asarray(unigrams))]
+    levels += [_Level(*np.zeros((3, 0), dtype=int))] * (order - 1)
+    ends = np.flatnonzero(np.diff(np.cumsum(unigrams) // _TOKENS_AT_ONCE)) + 1
+    least = 1  # The count that an n-gram needs. Its context and its suffix are then kept too.
+    for first, end in pairwise([0, *ends.tolist(), width]):
+        places = np.flatnonzero((text >= first) & (text < end)).astype(np.uint32)  # Where each n-gram ends.
+        numbers = text[places].astype(np.int32)  # Which n-gram that is.
+        for depth in range(1, order):
+            goes_on = (text[places] != END) & (levels[depth - 1].counts >= least)[numbers]
+            places = places[goes_on] + 1
+            keys = numbers[goes_on].astype(np.int64) * width + text[places]
+            distinct, counts = np.unique(keys, return_counts=True)
+            numbers = (len(levels[depth].units) + np.searchsorted(distinct, keys)).astype(np.int32)
+            found = (distinct // width, distinct % width, counts)
+            levels[depth] = _Level(*map(np.concatenate, zip(levels[depth], found, strict=True)))
+        counts = np.concatenate([level.counts for level in levels])[width:]
+        if len(counts) > most:
+            least = max(least, np.partition(counts, -most - 1)[-most - 1] + 1)
+        levels = _pruned(levels, least)
+        show("Counting n-grams", int(levels[0].counts[:end].sum()), len(text))
+    return [level for level in levels if len(level.units)]
+
+
+def _pruned(levels: list[_Level], least: int) -> list[_Level]:
+    pruned, new_places = levels[:1], levels[0].units
+    for level in levels[1:]:
+        kept = level.counts >= least
+        pruned.append(_Level(new_places[level.contexts[kept]], level.units[kept], level.counts[kept]))
+        new_places = kept.cumsum() - 1
+    return pruned
 
 
 def _discounts(counts: np.ndarray) -> np.ndarray:

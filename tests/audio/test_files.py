@@ -173,11 +173,36 @@ def test_an_mp3_is_found_behind_padding(tmp_path, padding):
     assert seconds_of(path) == pytest.approx(3, abs=0.15)  # Its tag of the codec's delay counts only at the start.
 
 
-def test_samples_beyond_a_crashed_recorders_header_are_not_passed_over_in_silence(tmp_path, log):
-    path = write(tmp_path / "a.wav", tone(1))
-    path.write_bytes(path.read_bytes() + (tone(2) * 32767).astype("<i2").tobytes())
-    assert seconds_of(path) == 1
-    assert "a.wav has 64000 bytes after" in log.text
+def crashed(path, samples, stated, **options):
+    """The header is as it was after the first `stated` samples."""
+    early = write_audio(path, samples=samples[:stated], **options).read_bytes()
+    whole = write_audio(path, samples=samples, **options).read_bytes()
+    expected = AudioFile(path).read()[0]
+    path.write_bytes(early + whole[len(early) :])
+    return expected
+
+
+@pytest.mark.parametrize("stated", [4000, 47000])
+@pytest.mark.parametrize(
+    ("name", "subtype"),
+    [*(("a.wav", kind) for kind in ("PCM_16", "PCM_24", "FLOAT", "ULAW")), ("a.aiff", "PCM_16"), ("a.au", "PCM_16")],
+)
+def test_samples_beyond_a_crashed_recorders_header_are_read(tmp_path, name, subtype, stated):
+    expected = crashed(tmp_path / name, np.stack([sweep(3), tone(3)], 1), stated, subtype=subtype)
+    assert AudioFile(tmp_path / name).read()[0].equal(expected)
+    assert AudioFile(tmp_path / name, 2.5, 0.5).read()[0].equal(expected[40000:])
+
+
+def test_a_compressed_wav_that_goes_on_past_its_header_is_refused(tmp_path):
+    crashed(tmp_path / "a.wav", tone(3), 16000, subtype="IMA_ADPCM")
+    with pytest.raises(UserError, match="goes on past the length in its header"):
+        AudioFile(tmp_path / "a.wav").read()
+
+
+def test_a_chunk_after_the_samples_is_no_sound(tmp_path):
+    path = write_audio(tmp_path / "a.wav", samples=tone(1)[:15999], subtype="ULAW")  # So a byte of padding comes first.
+    path.write_bytes(path.read_bytes() + b"iXML" + (400).to_bytes(4, "little") + b"<a/>" * 100)
+    assert len(AudioFile(path).read()[0]) == 15999
 
 
 @pytest.mark.parametrize("gains", [(1, -1), (-0.8, 1.2), (1, -1, 1, -1)])

@@ -16,7 +16,7 @@ from asr_app.corpus import splits
 from asr_app.corpus.check import measuring
 from asr_app.errors import UserError
 from tests.corpus.corpora import good_rows, read_clean, write_audio, write_manifest
-from tests.corpus.shards import write_parquet, write_webdataset
+from tests.corpus.shard_files import write_parquet, write_webdataset
 from tests.factories import MICRO
 from tests.training.runs import ROOT, assert_identical, run
 

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 ENTRY = np.dtype(
     [("key", "<u8"), ("seconds", "<f8"), ("channels", "<u4"), ("digest", "<u8"), ("regular", "?"), ("lossless", "?")]
 )
-_VERSION = 3
+_VERSION = 4
 
 
 def hash64(text: str) -> int:

@@ -37,11 +37,11 @@ class Checked:
 
 
 def check_corpus(
-    listed: Corpus, unread: list[Problem], split: str, cache: Cache, show: ShowProgress, longest: int
+    listed: Corpus, unread: list[Problem], split: str, cache: Cache, show: ShowProgress, longest: int, is_new: bool
 ) -> Checked:
     """`listed` and `unread` come from `read_corpus`. A row gets only the first of its problems.
 
-    `longest` is the most seconds of an utterance.
+    `longest` is the most seconds of an utterance. `is_new` is false for a run of format 1 or 2.
     """
     paths, rows = _tabulate(listed)
     limits = np.full(len(paths), MAX_UTTERANCE_SECONDS)
@@ -51,7 +51,7 @@ def check_corpus(
     files = entries[rows["file"]]
     durations = np.minimum(rows["span"], files["seconds"] - rows["start"])
     found: dict[int, Problem] = {}
-    for index, kind, detail in _find_problems(listed, rows, files, durations, faults, longest):
+    for index, kind, detail in _find_problems(listed, rows, files, durations, faults, longest, is_new):
         if index not in found or (kind.leaves_out(split) and not found[index].kind.leaves_out(split)):
             found[index] = Problem(kind, listed[index].origin, detail)
     usable = np.ones(len(listed), dtype=bool)
@@ -88,7 +88,13 @@ def _tabulate(corpus: Corpus) -> tuple[list[Stored], np.ndarray]:
 
 
 def _find_problems(
-    corpus: Corpus, rows: np.ndarray, files: np.ndarray, durations: np.ndarray, faults: dict[int, Fault], longest: int
+    corpus: Corpus,
+    rows: np.ndarray,
+    files: np.ndarray,
+    durations: np.ndarray,
+    faults: dict[int, Fault],
+    longest: int,
+    is_new: bool,
 ) -> Iterator[tuple[int, ProblemKind, str]]:
     def where(mask: np.ndarray) -> Iterator[tuple[int, str]]:
         return ((index, _file(corpus[index]).name) for index in array("q", np.flatnonzero(mask)))
@@ -106,36 +112,34 @@ def _find_problems(
         extent = f"from {starts[index]:g} s" + (f" to {ends[index]:g} s" if np.isfinite(ends[index]) else "")
         yield index, ProblemKind.OUTSIDE, f"the segment runs {extent}, but {path} lasts {seconds[index]:.2f} s"
     for index, path in where(durations > longest):
-        yield (
-            index,
-            ProblemKind.OVER_LIMIT,
-            f"{durations[index]:.0f} s of {path} is over the limit of {longest} s; give it as shorter segments",
-        )
-    yield from _duplicates(corpus, rows["name"])
+        detail = f"{durations[index]:.0f} s of {path} is over the limit of {longest} s; give it as shorter segments"
+        yield index, ProblemKind.OVER_LIMIT, detail
+    yield from _duplicates(corpus, rows["name"], is_new)
     for index, path in where(rows["characters"] > _SPARE_CHARACTERS + _CHARACTERS_A_SECOND * durations):
-        yield (
-            index,
-            ProblemKind.TOO_MUCH_TEXT,
-            f"{rows['characters'][index]} characters for {durations[index]:.2f} s of {path}",
-        )
+        detail = f"{rows['characters'][index]} characters for {durations[index]:.2f} s of {path}"
+        yield index, ProblemKind.TOO_MUCH_TEXT, detail
     for index, path in where(rows["characters"] == 0):
         yield index, ProblemKind.EMPTY_TRANSCRIPT, f"{path} is taken to hold no speech"
     for index, path in where(np.abs(corpus.durations - durations) > _OVERSHOOT):
-        yield (
-            index,
-            ProblemKind.WRONG_DURATION,
-            f"{path} lasts {durations[index]:.2f} s, not {corpus.durations[index]:g} s",
-        )
+        detail = f"{path} lasts {durations[index]:.2f} s, not {corpus.durations[index]:g} s"
+        yield index, ProblemKind.WRONG_DURATION, detail
 
 
-def _duplicates(corpus: Corpus, hashes: np.ndarray) -> Iterator[tuple[int, ProblemKind, str]]:
-    """Two manifests may each number their rows from 1, so between files an id repeats only with the same audio."""
+def _duplicates(corpus: Corpus, hashes: np.ndarray, is_new: bool) -> Iterator[tuple[int, ProblemKind, str]]:
+    """An id may be a sentence's, which several speakers read, so it repeats only with the same audio.
+
+    Runs of formats 1 and 2 keep their rule, by which any id that one file repeats is left out.
+    """
     values, counts = np.unique(hashes, return_counts=True)
     first_use: dict[tuple[object, ...], int] = {}
     for index in array("q", np.flatnonzero(np.isin(hashes, values[counts > 1]))):
         utterance = corpus[index]
-        audio, source = _file(utterance), re.sub(r", (line|row) \d+$", "", utterance.origin)
-        place = (os.path.normpath(audio.path), audio.member, audio.offset, audio.channel)
-        keys = ((utterance.id, source), (utterance.id, *place))
-        if (first := min([first_use.setdefault(key, index) for key in keys])) < index:
+        audio = _file(utterance)
+        keys: list[tuple[object, ...]] = [
+            (utterance.id, os.path.normpath(audio.path), audio.member, audio.offset, audio.channel)
+        ]
+        if not is_new:
+            keys.append((utterance.id, re.sub(r", (line|row) \d+$", "", utterance.origin)))
+        first = min([first_use.setdefault(key, index) for key in keys])
+        if first < index:
             yield index, ProblemKind.DUPLICATE, f"{utterance.id} is already in {corpus[first].origin}"

@@ -1,6 +1,5 @@
 """Chooses the reader for a path, by what the path holds, and keeps the rows of the key's own set."""
 
-import logging
 import re
 from array import array
 from collections import defaultdict
@@ -21,8 +20,7 @@ from asr_app.corpus.layouts.librispeech import read_librispeech
 from asr_app.corpus.layouts.pairs import read_pairs
 from asr_app.corpus.layouts.sphinx import read_sphinx
 from asr_app.corpus.limits import MAX_DOCUMENT_CHARACTERS
-from asr_app.corpus.manifests.json_document import read_json_document
-from asr_app.corpus.manifests.json_rows import is_comment, read_json_lines
+from asr_app.corpus.manifests.json_rows import is_comment, read_json_document, read_json_lines
 from asr_app.corpus.manifests.lhotse_cuts import read_cuts
 from asr_app.corpus.manifests.rows import ReaderContext, Rows
 from asr_app.corpus.manifests.table import read_table
@@ -30,9 +28,6 @@ from asr_app.corpus.shards.parquet import read_parquet
 from asr_app.corpus.shards.webdataset import read_webdataset
 from asr_app.corpus.utterances import Corpus, Utterance
 from asr_app.errors import UserError
-from asr_app.outputs import one_line
-
-log = logging.getLogger(__name__)
 
 _ANY_SET = InSet(("any",))  # Of rows that name none themselves.
 # A list, an object that goes on in the next line, or an object whose first value is a row.
@@ -48,18 +43,18 @@ def read_corpus(
     """
     context = ReaderContext(config)
     groups: dict[tuple[int, InSet], int] = {}  # A number for each set that the rows of each path name.
-    numbers, problems = array("i"), []
+    numbers = array("i")
+    problems = []
 
     def numbered() -> Iterator[tuple[int, Utterance | Problem]]:
         for source, path in enumerate(paths):
-            current, number, empty = _ANY_SET, None, True
+            current, empty = _ANY_SET, True
             for row in _read(path, split, context):
                 if isinstance(row, InSet):
-                    current, number = row, None
-                    continue
-                if number is None:
-                    number, empty = groups.setdefault((source, current), len(groups)), False
-                yield number, row
+                    current = row
+                else:
+                    empty = False
+                    yield groups.setdefault((source, current), len(groups)), row
             if empty:
                 raise UserError(f"{path} lists no utterances")
 
@@ -74,13 +69,6 @@ def read_corpus(
     corpus = Corpus(utterances())
     corpus.mended = context.mended
     corpus.sources = np.array([source for source, _ in groups], dtype=np.int32)[numbers]
-    for encoding, (path, line) in context.files.guesses.items():
-        log.warning(
-            "%s is not UTF-8, and was read as %s: %r. If that is wrong, set data.encoding.",
-            one_line(path),
-            encoding,
-            line[:100],
-        )
     taken = np.array(_taken(list(groups), paths, split))
     if not taken.all():
         corpus = corpus.select(np.flatnonzero(taken[numbers]))

@@ -5,7 +5,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from asr_app.errors import UserError
 
@@ -22,8 +22,7 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class InSet:
+class InSet(NamedTuple):
     """Among a reader's rows, it says which set the next ones belong to."""
 
     label: Label

@@ -29,6 +29,7 @@ _USUAL = {
     "channel": ("channel", "channel_selector"),
     "split": ("split", "set", "subset", "partition"),
     "shard": ("shard_id",),
+    "skip": ("_skipme",),
 }
 _TICKS_A_SECOND = (1, 1000, 8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
 
@@ -43,6 +44,11 @@ def canonical(name: str) -> str:
 _GROUPS = {role: [set(map(canonical, group.split())) for group in groups] for role, groups in _USUAL.items()}
 
 
+def is_voxpopuli(names: Sequence[str]) -> bool:
+    """Its tables name no files. An id starts with the year, and its recording is YEAR/ID.ogg."""
+    return {"id", "rawtext", "normalizedtext"} <= set(map(canonical, names))
+
+
 def candidates(names: Sequence[str], role: str, columns: Columns) -> list[int]:
     """The places of the names that could have this role."""
     if (chosen := getattr(columns, role, None)) is not None:
@@ -54,6 +60,8 @@ def candidates(names: Sequence[str], role: str, columns: Columns) -> list[int]:
     keys = [canonical(name) for name in names]
     if role == "audio" and chosen is None:  # Hugging Face takes any column whose name ends so.
         groups = [*groups, {key for key in keys if key.endswith("filename")}]
+    if role == "audio" and chosen is None and is_voxpopuli(names):
+        groups = [*groups, {"id"}]
     if role == "text" and chosen is None and "audiofilepath" in keys:  # NeMo's format defines its own key.
         groups = [{"text"}, *groups]
     return next(filter(None, ([place for place, key in enumerate(keys) if key in group] for group in groups)), [])
@@ -83,7 +91,8 @@ def utterance_from_fields(
     fields: Mapping[str, str], path: str, origin: str, channel: int | None = None, member: Member | None = None
 ) -> Utterance:
     """`fields` are by role. Without an offset or an end, a row is a whole file, whatever its duration says."""
-    name, duration = fields.get("audio", "").strip().replace("\\", "/"), math.nan
+    name = fields.get("audio", "").strip().replace("\\", "/")
+    duration = math.nan
     if "text" not in fields:
         raise RowError("the row has no transcript", ProblemKind.NO_TRANSCRIPT)
     if channel is not None:
@@ -97,8 +106,8 @@ def utterance_from_fields(
             duration = parse_seconds(fields.get("duration") or "0", "duration") or math.nan
         except RowError:
             pass  # A mark such as N/A. The file is measured in any case.
-    name, speaker = fields.get("id", "").strip() or name, fields.get("speaker", "").strip()
-    return make_utterance(name, audio, fields["text"], origin, speaker, duration)
+    name = fields.get("id", "").strip() or name
+    return make_utterance(name, audio, fields["text"], origin, fields.get("speaker", "").strip(), duration)
 
 
 def _segment(path: str, fields: Mapping[str, str], channel: int | None, member: Member | None) -> AudioFile:

@@ -11,7 +11,7 @@ from asr_app.corpus.check.problems import ProblemKind, RowError
 from asr_app.corpus.layouts.shell_commands import file_of_command
 from asr_app.corpus.manifests.audio_paths import AudioPaths
 from asr_app.corpus.manifests.json_rows import parse_object
-from asr_app.corpus.manifests.rows import ReaderContext, Rows, make_utterance, parse_seconds, segment
+from asr_app.corpus.manifests.rows import ReaderContext, Rows, make_utterance, parse_seconds, refuse_if_skipped, segment
 from asr_app.corpus.utterances import Utterance
 from asr_app.errors import UserError
 
@@ -22,7 +22,8 @@ def read_cuts(path: Path, context: ReaderContext) -> Rows:
         from lhotse.cut.set import deserialize_cut
     except ImportError as error:
         raise UserError(f"{path} holds Lhotse cuts, which need `pip install 'asr_app[lhotse]'` ({error})") from None
-    paths, decoder = context.paths_in(path, _written(path, context)), json.JSONDecoder()
+    paths = context.paths_in(path, _written(path, context))
+    decoder = json.JSONDecoder()
     seen: set[int] = set()
     for number, line in context.files.lines(path):
         origin = f"{path}, line {number}"
@@ -53,6 +54,7 @@ def _written(path: Path, context: ReaderContext) -> Iterator[str]:
 def _utterances(cut: Any, paths: AudioPaths, origin: str) -> list[Utterance]:
     if (kind := type(cut).__name__) not in ("MonoCut", "MultiCut"):
         raise RowError(f"a {kind} is not read; give the cuts from before mixing or padding", ProblemKind.REFUSED)
+    refuse_if_skipped((cut.custom or {}).get("_skipme"))
     if not cut.has_recording:
         raise RowError("the cut has no recording, and stored features are not read", ProblemKind.NO_AUDIO)
     for transform in cut.recording.transforms or ():

@@ -12,7 +12,7 @@ from asr_app.corpus.discovery.sets import InSet, in_set, label_of, set_of
 from asr_app.corpus.manifests.audio_paths import AudioPaths
 from asr_app.corpus.manifests.channels import channels_by_value
 from asr_app.corpus.manifests.fields import utterance_from_fields
-from asr_app.corpus.manifests.rows import ReaderContext, Rows
+from asr_app.corpus.manifests.rows import ReaderContext, Rows, refuse_if_skipped
 from asr_app.corpus.shards.tars import TarredAudio
 
 Record = tuple[str, dict[str, str]]  # A row's origin, and its fields.
@@ -37,9 +37,8 @@ def read_records(manifest: Path, records: Records, context: ReaderContext) -> Ro
         return (paths(written), None) if tarred is None else tarred.find(written, fields.get("shard"))
 
     def some_files() -> Iterator[AudioFile]:
-        for row in islice(
-            (row for row in records() if not isinstance(row, Problem) and row[1].get("channel")), _SAMPLE_ROWS
-        ):
+        rows = (row for row in records() if not isinstance(row, Problem) and row[1].get("channel"))
+        for row in islice(rows, _SAMPLE_ROWS):
             with suppress(RowError):
                 path, member = locate(row[1])
                 yield AudioFile(path, member=member)
@@ -52,6 +51,7 @@ def read_records(manifest: Path, records: Records, context: ReaderContext) -> Ro
         if MAYBE_COMMENT not in fields or fields.get("text"):
             yield from sets.changed_by(fields)
         try:
+            refuse_if_skipped(fields.get("skip"))
             path, member = locate(fields)
             if "text_file" in fields and "text" not in fields:
                 text_paths = text_paths or context.paths_in(manifest, column("text_file", _SAMPLE_ROWS))
@@ -74,7 +74,8 @@ class _Sets:
     def __init__(self, manifest: Path, paths: AudioPaths) -> None:
         self._by_folder = not label_of([manifest.name])
         self._binding = manifest.name.lower().startswith("metadata.")
-        self._base, self._last = paths.folder, "\0"
+        self._base = paths.folder
+        self._last: str | None = None
 
     def changed_by(self, fields: dict[str, str]) -> tuple[InSet, ...]:
         cell = fields.get("split")

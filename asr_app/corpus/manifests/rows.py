@@ -50,6 +50,12 @@ class ReaderContext:
         return text
 
 
+def refuse_if_skipped(mark: object) -> None:
+    """`mark` is the row's `_skipme`, in which NeMo's tools give a reason to leave it out."""
+    if mark and str(mark).strip().lower() not in ("", "0", "0.0", "false", "nan"):
+        raise RowError(f"its _skipme is {str(mark)[:80]!r}", ProblemKind.SKIPPED)
+
+
 def parse_seconds(value: str, name: str) -> float:
     """Takes a decimal point or comma, thousands marks beside either, and clock times such as 1:02.5."""
     try:

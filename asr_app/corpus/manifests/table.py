@@ -9,7 +9,7 @@ from pathlib import Path
 from asr_app.audio.folders import AUDIO_SUFFIXES
 from asr_app.corpus.check.problems import Problem, RowError
 from asr_app.corpus.config import Columns
-from asr_app.corpus.manifests.fields import assign_roles, candidates
+from asr_app.corpus.manifests.fields import assign_roles, candidates, is_voxpopuli
 from asr_app.corpus.manifests.records import MAYBE_COMMENT, Record, read_records
 from asr_app.corpus.manifests.rows import ReaderContext, Rows
 from asr_app.errors import UserError
@@ -37,6 +37,7 @@ def _fields(path: Path, context: ReaderContext) -> Iterator[Record | Problem]:
     lines = context.files.lines(path)
     header = _find_header(path, lines, context.columns)
     width, audio = len(header.names), header.places["audio"]
+    by_year = audio == header.places.get("id") and is_voxpopuli(header.names)
     is_common_voice = header.delimiter == "\t" and header.names[0] == "client_id" and "sentence" in header.names
     records = table_rows(lines, header.delimiter, width, _is_audio, never_quoted=is_common_voice)
     sample = list(islice(records, _SAMPLE_ROWS))
@@ -52,6 +53,8 @@ def _fields(path: Path, context: ReaderContext) -> Iterator[Record | Problem]:
                     f"{header.delimiter!r} in double quotes"
                 )
             fields = {role: cells[place] for role, place in header.places.items() if place < len(cells)}
+            if by_year and "id" in fields:
+                fields["audio"] = f"{fields['id'][:4]}/{fields['id']}.ogg"
             for role in () if decimal_commas else ("offset", "end"):
                 if role in fields and _THOUSANDS_OR_DECIMAL.fullmatch(value := fields[role]):
                     raise RowError(

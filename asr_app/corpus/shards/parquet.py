@@ -1,25 +1,18 @@
 """Parquet files, as Hugging Face's datasets write them: with the audio's bytes in a column, or with its paths."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from asr_app.audio.members import Member, ParquetCell, SnappyStretch, Stretch
-from asr_app.corpus.check.cache import shard_index
-from asr_app.corpus.check.problems import Problem, ProblemKind, RowError
+from asr_app.audio.parquet_cells import ParquetCell, cell_sizes
+from asr_app.corpus.check.problems import Problem, RowError
 from asr_app.corpus.discovery.sets import in_set
 from asr_app.corpus.manifests.fields import assign_roles, candidates, utterance_from_fields
 from asr_app.corpus.manifests.records import Record, read_records
-from asr_app.corpus.manifests.rows import ReaderContext, Rows
-from asr_app.corpus.shards.parquet_places import find_places
+from asr_app.corpus.manifests.rows import ReaderContext, Rows, refuse_if_skipped
 from asr_app.errors import UserError
 from asr_app.extras import import_extra
-
-log = logging.getLogger(__name__)
-
-_ROWS_AT_ONCE = 8  # Of recordings.
 
 
 def read_parquet(path: Path, context: ReaderContext) -> Rows:
@@ -82,54 +75,30 @@ def _with_paths(path: Path, file: Any, context: ReaderContext) -> Rows:
 
 def _with_bytes(path: Path, file: Any, leaf: str, leaves: list[str], context: ReaderContext) -> Rows:
     """Such audio is already cut, so times tell where it came from. They count only if data.columns names them."""
-    names, column = file.schema_arrow.names, leaf.removesuffix(".bytes")
+    names = file.schema_arrow.names
     times = ("offset", "duration", "end") if context.columns.offset or context.columns.end else ()
-    roles = assign_roles(names, context.columns, ("text", "id", "speaker", "split", *times))
+    roles = assign_roles(names, context.columns, ("text", "id", "speaker", "split", "skip", *times))
     columns = {role: names[place] for role, place in roles.items()}
-    if f"{column}.path" in leaves:
-        columns["audio"] = f"{column}.path"
-    rows, shard = list(_cells(file, columns)), str(path.absolute())
-    places = shard_index(path, leaf, lambda: list(_places(path, file, leaf, leaves.index(leaf))))
-    if any(place and place[0] == "cell" for place in places):
-        log.warning(
-            "%s gives a recording only with its whole row group, which makes training slow. Write it again with "
-            "compression='snappy' or 'none'.",
-            path,
-        )
+    if (path_leaf := f"{leaf.removesuffix('.bytes')}.path") in leaves:
+        columns["audio"] = path_leaf
+    rows = list(_cells(file, columns))
+    sizes = cell_sizes(path, leaf, len(rows))
     uses = Counter(fields.get("audio") for fields in rows)
-    outside = context.paths_in(path, (f.get("audio", "") for f, place in zip(rows, places, strict=True) if not place))
-    for number, (fields, place) in enumerate(zip(rows, places, strict=True), 1):
-        origin, written = f"{path}, row {number}", fields.get("audio")
+    has_own_ids = len({fields.get("id") for fields in rows}) == len(rows)  # In FLEURS it is the sentence's.
+    outside = context.paths_in(path, (f.get("audio", "") for f, size in zip(rows, sizes, strict=True) if not size))
+    for row, (fields, size) in enumerate(zip(rows, sizes, strict=True)):
+        origin, written = f"{path}, row {row + 1}", fields.get("audio")
         if "split" in fields:
             yield in_set(fields["split"])
+        if not has_own_ids:
+            fields.pop("id", None)
         try:
-            if place:
-                fields["audio"] = written if written and uses[written] == 1 else f"{path.name}:{number}"
-                yield utterance_from_fields(fields, shard, origin, member=_member(f"row {number}", column, place))
-            elif written:
-                yield utterance_from_fields(fields, outside(written), origin)
+            refuse_if_skipped(fields.get("skip"))
+            if size:
+                fields["audio"] = written if written and uses[written] == 1 else f"{path.name}:{row + 1}"
+                cell = ParquetCell(f"row {row + 1}", leaf, row)
+                yield utterance_from_fields(fields, str(path.absolute()), origin, member=cell)
             else:
-                raise RowError("the row has no audio", ProblemKind.NO_AUDIO)
+                yield utterance_from_fields(fields, outside(written or ""), origin)
         except RowError as error:
             yield error.at(origin)
-
-
-def _places(path: Path, file: Any, leaf: str, position: int) -> Iterator[list[Any]]:
-    """For each row: a place in the file, its place in the table if it has no other, or nothing if it has no bytes."""
-    with path.open("rb") as raw:
-        for group in range(file.num_row_groups):
-            chunk = file.metadata.row_group(group).column(position)
-            for row, place in enumerate(find_places(raw, chunk, _values(file, leaf, group))):
-                yield ["cell", group, row] if place is None else list(place)
-
-
-def _values(file: Any, leaf: str, group: int) -> Iterator[bytes | None]:
-    for batch in file.iter_batches(_ROWS_AT_ONCE, [group], [leaf], use_threads=False):
-        for cell in batch.column(0).to_pylist():
-            yield cell["bytes"] if isinstance(cell, dict) else cell
-
-
-def _member(name: str, column: str, place: list[Any]) -> Member:
-    if place[0] == "cell":
-        return ParquetCell(name, column, *place[1:])
-    return Stretch(name, *place) if len(place) == 2 else SnappyStretch(name, *place)

@@ -11,12 +11,12 @@ from asr_app.audio.folders import AUDIO_SUFFIXES
 from asr_app.audio.members import Stretch
 from asr_app.corpus.check.problems import ProblemKind, RowError
 from asr_app.corpus.discovery.sets import InSet, in_set, label_of, set_of
-from asr_app.corpus.limits import MAX_LINE_CHARACTERS
 from asr_app.corpus.manifests.fields import assign_roles, candidates
 from asr_app.corpus.manifests.json_rows import parse_object
-from asr_app.corpus.manifests.rows import ReaderContext, Rows, make_utterance
+from asr_app.corpus.manifests.rows import ReaderContext, Rows, make_utterance, refuse_if_skipped
 from asr_app.corpus.shards.tars import tar_members
 from asr_app.errors import UserError
+from asr_app.text.lines import MAX_LINE_CHARACTERS
 
 _SAMPLE = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 
@@ -50,6 +50,7 @@ def _fields(shard: BinaryIO, path: Path, files: dict[str, Stretch], context: Rea
     """The transcript is a file of its own, such as KEY.txt, or a value in KEY.json. The recording is already cut."""
     columns, suffixes = context.columns, list(files)
     row = parse_object(_text(shard, path, files["json"], context)) if "json" in files else {}
+    refuse_if_skipped(row.get("_skipme"))
     own = [suffixes[place] for place in candidates(suffixes, "text", columns)]
     if columns.text is None or not (own or candidates(list(row), "text", columns)):
         own = [suffix for suffix in suffixes if suffix == "txt" or suffix.endswith(".txt")] or own

@@ -9,10 +9,11 @@ from asr_app.corpus.check.checking import Checked
 from asr_app.corpus.check.problems import Problem, ProblemKind
 from asr_app.corpus.check.report import write_report
 from asr_app.corpus.config import DataConfig
-from asr_app.corpus.splits import load_test_set
+from asr_app.corpus.splits import check_sets, load_test_set
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
-from tests.corpus.corpora import check, good_rows, read_report, write_audio, write_manifest
+from asr_app.progress import quietly
+from tests.corpus.corpora import check, good_rows, read_report, write_audio, write_manifest, write_text
 
 
 def row(name, text="x", **fields):
@@ -195,13 +196,32 @@ def test_shared_audio_is_found_under_another_name_and_only_where_segments_overla
     assert "audio shared with the training set" in log.text
 
 
-def test_a_list_joins_its_sources_and_ids_clash_only_within_one_or_on_the_same_audio(tmp_path):
+def test_a_list_joins_its_sources_and_ids_clash_only_on_the_same_audio(tmp_path):
     paths = [
         str(write_manifest(tmp_path / name / "m.jsonl", [good_rows(tmp_path / name, 1, name)[0] | {"id": 1}]))
         for name in "ab"
     ]
     train, (listed,) = check(tmp_path, [], train=[*paths, paths[0]])
     assert (len(train), listed["problem"]) == (2, "duplicate id")
+
+
+def test_readings_of_one_sentence_all_train_except_in_a_run_of_an_older_format(tmp_path):
+    manifest = write_manifest(tmp_path / "m.jsonl", [fields | {"id": 7} for fields in good_rows(tmp_path, 3)])
+    config = DataConfig(train=str(manifest), max_bad_share=1)
+    assert [len(check_sets(config, None, quietly, apart=apart)["train"].corpus) for apart in (True, False)] == [3, 1]
+
+
+def test_rows_marked_by_skipme_are_left_out_and_counted_but_are_no_faults(tmp_path, log):
+    marks = ["", 0, False, None, "made-up text", 1, True]
+    rows = [fields | {"_skipme": mark} for fields, mark in zip(good_rows(tmp_path, 7), marks, strict=True)]
+    lines = "".join(f"{fields['audio_filepath']},x,{fields['_skipme'] or ''}\n" for fields in rows)
+    table = write_text(tmp_path / "a.csv", f"path,text,_skipme\n{lines}absent.wav,x,no audio\n")
+    for config in ({}, {"train": str(table)}):
+        log.clear()
+        train, report = check(tmp_path, [*rows, {"_skipme": "no audio"}], max_bad_share=0, **config)
+        assert [utterance.id for utterance in train] == [f"good{number}.wav" for number in range(4)]
+        assert [listed["action"] for listed in report] == ["left out"] * 4
+        assert "marked by _skipme: 4 training rows, left out" in log.text
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(1)", ' "=1"'])

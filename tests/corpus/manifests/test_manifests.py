@@ -147,6 +147,8 @@ def test_a_file_that_cannot_be_read_for_certain_is_refused_with_the_cause(tmp_pa
         ("koi8-r", "привет, как дела|спасибо за терпение|неверный пароль"),
         ("cp1252", "schöne Grüße aus München|das ist größer"),
         ("cp1252", "mañana será otro día|¿cómo estás?"),
+        ("cp1254", "lütfen bekleyiniz|şifreniz yanlış"),
+        ("mac-roman", "schöne Grüße aus München|das ist größer"),
         ("cp1253", "καλημέρα σας|ευχαριστώ για την υπομονή σας|λάθος κωδικός"),
         ("cp1254", "yanlış şifre girdiniz|sabrınız için teşekkürler|bağlantı kapatıldı"),
         ("cp1255", "שלום לכולם|תודה על הסבלנות|סיסמה שגויה"),
@@ -164,6 +166,19 @@ def test_a_legacy_encoding_is_recognised_and_named_in_the_log(tmp_path, log, enc
         write_text(tmp_path / "pairs" / f"{number}.txt", text, encoding).with_suffix(".wav").touch()
     assert [[u.text for u in read_clean(tmp_path / name)] for name in ("a.tsv", "pairs")] == [said, said]
     assert "data.encoding" in log.text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1254", "şifrenizi girin"), ("cp1250", "először"), ("cp1257", "ačiū už kantrybę"), ("cp1252", "très bien")],
+)
+def test_a_few_words_among_long_paths_give_their_letters_or_a_question(tmp_path, encoding, text):
+    path = write_text(tmp_path / "a.csv", f"path,text\n/data/recordings/speaker_one/session/a.wav,{text}\n", encoding)
+    try:
+        found = read_clean(path)[0].text
+    except UserError as error:
+        found = str(error)
+    assert found == text or "data.encoding" in found
 
 
 def test_the_encoding_setting_applies_to_files_that_are_not_unicode(tmp_path):

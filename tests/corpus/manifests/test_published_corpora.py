@@ -125,3 +125,13 @@ def test_sphinx_loses_its_fillers_and_pronunciation_numbers(tmp_path):
     write_text(tmp_path / "etc" / "x_train.fileids", "s/a\n")
     write_text(tmp_path / "etc" / "x_train.transcription", "<s> <sil> YES(2) ++UM++ /NOISE/ </s> (a)\n")
     assert [text for _, text in found(tmp_path)] == ["YES"]
+
+
+@pytest.mark.parametrize("given", [".", "asr_train.tsv"])
+def test_voxpopuli_keeps_a_recording_in_the_folder_of_its_year(tmp_path, given):
+    name = "20180314-0900-PLENARY-5-en_20180314-09:13:17_3"
+    audio = write_text(tmp_path / "2018" / f"{name}.ogg", "")
+    header = "id\traw_text\tnormalized_text\tspeaker_id\tsplit\tgender"
+    write_text(tmp_path / "asr_train.tsv", f"{header}\n{name}\tThank you.\tthank you\t5\ttrain\tfemale\n")
+    (utterance,) = read_clean(tmp_path / given)
+    assert (utterance.id, utterance.audio, utterance.text) == (name, AudioFile(str(audio)), "thank you")

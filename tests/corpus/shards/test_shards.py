@@ -1,19 +1,20 @@
 """Parquet and tar shards, against the same recordings as files."""
 
+import shutil
 import tarfile
 
 import numpy as np
 import pytest
 import torch
 
-from asr_app.audio.members import ParquetCell
 from asr_app.batching.dataset import BatchRequest
 from asr_app.corpus.check.problems import ProblemKind
 from asr_app.corpus.config import DataConfig
-from asr_app.corpus.splits import load_test_set
+from asr_app.corpus.splits import check_sets, load_test_set
 from asr_app.errors import UserError
+from asr_app.progress import quietly
 from tests.corpus.corpora import read, read_clean, write_audio, write_manifest, write_text
-from tests.corpus.shards import write_parquet, write_tar, write_webdataset
+from tests.corpus.shard_files import write_parquet, write_tar, write_webdataset
 from tests.factories import micro_checkpoint
 
 pyarrow = pytest.importorskip("pyarrow")
@@ -22,7 +23,7 @@ parquet = pytest.importorskip("pyarrow.parquet")
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """Each file with its text. Some span Snappy's blocks, one packs well, and one is there twice."""
+    """Each file with its text. One packs well, and one is there twice."""
     folder = tmp_path_factory.mktemp("files")
     paths = [write_audio(folder / f"{n}{suffix}", 0.3 + n) for n, suffix in enumerate([".wav", ".flac", ".mp3"] * 2)]
     paths.append(write_audio(folder / "6.wav", samples=np.tile(np.arange(50) / 100, 1500)))
@@ -48,24 +49,36 @@ def expected(files):
     [
         {},
         {"compression": "none", "row_group_size": 3},
-        {"use_dictionary": False, "write_page_index": True},
-        {"write_batch_size": 1, "data_page_size": 1000, "dictionary_pagesize_limit": 1000},
-        {"compression": "none", "use_dictionary": False, "data_page_version": "2.0"},
-        {"use_dictionary": False, "data_page_version": "1.0", "write_page_checksum": True},
-        {"use_dictionary": False, "use_content_defined_chunking": True},
+        {"compression": "zstd", "use_dictionary": False, "data_page_version": "2.0"},
     ],
     ids=str,
 )
-def test_parquet_gives_the_batches_of_its_files_without_their_row_groups(tmp_path, files, expected, options):
-    path = write_parquet(tmp_path / "a.parquet", files, **options)
-    assert batch_of(path) == expected
-    assert not any(isinstance(utterance.audio.member, ParquetCell) for utterance in read_clean(path))
+def test_parquet_gives_the_batches_of_its_files(tmp_path, files, expected, options):
+    assert batch_of(write_parquet(tmp_path / "a.parquet", files, **options)) == expected
 
 
-@pytest.mark.parametrize("compression", ["zstd", "gzip"])
-def test_parquet_that_is_packed_otherwise_gives_them_too_with_a_warning(tmp_path, files, expected, log, compression):
-    assert batch_of(write_parquet(tmp_path / "a.parquet", files, compression=compression, row_group_size=3)) == expected
-    assert "compression='snappy'" in log.text
+def test_parquet_is_unpacked_once_and_again_if_the_cache_is_deleted(tmp_path, files, cache_home, log, monkeypatch):
+    first, second = read_clean(write_parquet(tmp_path / "a.parquet", files[:2]))
+    samples = second.audio.read()[0]
+    assert log.text.count("Unpacking") == 1
+    shutil.rmtree(cache_home)
+    assert second.audio.read()[0].equal(samples)
+    read_clean(write_parquet(tmp_path / "a.parquet", files[:3]))
+    assert len(list(cache_home.glob("asr_app/parquet/*"))) == 1
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a.parquet"))
+    with pytest.raises(UserError, match="set XDG_CACHE_HOME"):
+        first.audio.read()
+
+
+def test_fleurs_gives_every_reading_of_a_sentence_under_a_name_of_its_own(tmp_path, files):
+    rows = [
+        {"id": 7, "path": f"/gone/{file.name}", "audio": {"bytes": file.read_bytes(), "path": file.name}}
+        | {"transcription": "ab", "raw_transcription": "Ab.", "_skipme": file.suffix == ".mp3"}
+        for file, _ in files[:4]
+    ]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "train.parquet")
+    (found,) = check_sets(DataConfig(train=str(tmp_path / "train.parquet")), None, quietly).values()
+    assert [utterance.id for utterance in found.corpus] == ["0.wav", "1.flac", "3.wav"]
 
 
 def test_a_hub_download_gives_each_key_its_shards(tmp_path, files, expected):
