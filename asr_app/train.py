@@ -13,11 +13,11 @@ from asr_app.training.recipe import Recipe
 
 @command("train", Recipe)
 def _run(recipe: Recipe, show: ShowProgress) -> float:
-    """Returns the best validation WER, for a sweeper to minimise."""
+    """Returns the final model's validation WER, for a sweeper to minimise."""
     recipe = as_typed(recipe, HydraConfig.get().overrides.task)
     outcome = run_training(for_sweep(recipe, HydraConfig.get()), show)
-    if outcome.test_scores is not None:
-        print(outcome.test_scores, flush=True)
+    if outcome.test is not None:
+        print(f"{outcome.test.scores}\n{outcome.test.note_on_training}".strip(), flush=True)
     return outcome.valid_wer
 
 

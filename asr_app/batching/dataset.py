@@ -1,6 +1,5 @@
 """Turns chosen utterances into batches, in this process or in workers."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from asr_app.batching.batch import Batch, pad_rows
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError, dead_worker
 from asr_app.hardware.devices import loader_workers
-from asr_app.hardware.workers import obey_parent
+from asr_app.hardware.workers import start_worker
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.tokenizer import Tokenizer, count_tokens
 
@@ -40,17 +39,19 @@ class _Loader(DataLoader[Batch | UserError]):
 
 
 class BatchDataset(Dataset[Batch | UserError]):
-    def __init__(self, corpus: Corpus, normalizer: TextNormalizer, tokenizer: Tokenizer, sample_rate: int) -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        normalizer: TextNormalizer,
+        tokenizer: Tokenizer,
+        sample_rate: int,
+        acoustics: Acoustics | None = None,
+    ) -> None:
         self.corpus = corpus
         self._normalizer = normalizer
         self._tokenizer = tokenizer
         self._sample_rate = sample_rate
-        self._acoustics: Acoustics | None = None
-
-    def heard_through(self, acoustics: Acoustics | None) -> "BatchDataset":
-        dataset = copy.copy(self)
-        dataset._acoustics = acoustics
-        return dataset
+        self._acoustics = acoustics
 
     def token_counts(self) -> np.ndarray:
         counts = count_tokens(self._tokenizer, map(self._normalizer, self.corpus.texts()))
@@ -89,7 +90,7 @@ class BatchDataset(Dataset[Batch | UserError]):
             sampler=requests,
             num_workers=workers,
             pin_memory=device.type == "cuda",
-            worker_init_fn=obey_parent,
+            worker_init_fn=start_worker,
         )
 
 

@@ -1,12 +1,8 @@
 """The checkpoint file: self-contained, plain data, so loading one runs no code and moving a class breaks no file."""
 
 import logging
-import os
-import pickle
-import zipfile
-import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +10,21 @@ import torch
 from torch import Tensor
 
 from asr_app.batching.dataset import BatchDataset
+from asr_app.checkpoint.archive import DamagedCheckpointError, read_archive, write_archive
 from asr_app.checkpoint.migrations import FORMAT_VERSION, migrate
-from asr_app.checkpoint.weights import allocating_at_most, require_finite
+from asr_app.checkpoint.text_files import LANGUAGE_MODEL, WORDS, ngrams_from, read_ngrams, read_tensors
+from asr_app.checkpoint.training_state import TrainingState
+from asr_app.checkpoint.weights import fill
 from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
 from asr_app.model.config import Architecture
 from asr_app.model.encoders.lora import merged
+from asr_app.model.encoders.registry import is_built_in
 from asr_app.model.traits import ModelTraits
 from asr_app.model.transducer import Transducer
 from asr_app.paths import user_path
+from asr_app.pretrained.families import read_transducer
 from asr_app.pretrained.hub import as_written, is_transformers_model
-from asr_app.pretrained.parakeet import read_parakeet
 from asr_app.text.ngrams import NGrams
 from asr_app.text.normalizer import TextNormalizer, stored_normalizer
 from asr_app.text.tokenizer import Tokenizer
@@ -33,11 +33,20 @@ log = logging.getLogger(__name__)
 
 FORMAT = "asr_app"
 # Within a run folder.
-BEST, LAST, PREVIOUS = (Path("checkpoints") / f"{name}.ckpt" for name in ("best", "last", "previous"))
-
-
-class DamagedCheckpointError(UserError):
-    """The file was cut short or altered, so an earlier checkpoint of the run may take its place."""
+BEST, TRAINED, LAST, PREVIOUS = (
+    Path("checkpoints") / f"{name}.ckpt" for name in ("best", "trained", "last", "previous")
+)
+# The fields that are plain data already.
+_STORED_AS_THEY_ARE = (
+    "heads",
+    "decoding",
+    "decoding_alone",
+    "test_set",
+    "weights",
+    "averaged_weights",
+    "training_audio",
+    "is_final",
+)
 
 
 @dataclass(frozen=True)
@@ -50,28 +59,26 @@ class Checkpoint:
     test_set: dict[str, Any]  # The `data` settings that find it.
     weights: dict[str, Tensor]
     averaged_weights: dict[str, Tensor] | None = None
-    training: dict[str, Any] | None = None  # What resuming needs; inference ignores it.
-    traits: ModelTraits = field(default=ModelTraits(), kw_only=True)
-    training_words: Tensor | None = field(default=None, kw_only=True)  # Their checksums, for the error report.
+    training: TrainingState | None = None
+    _: KW_ONLY
+    traits: ModelTraits = field(default_factory=ModelTraits)
+    decoding_alone: dict[str, Any] | None = None  # The best settings without the language model, if it has one.
+    training_audio: Tensor | None = None  # Digests of what it trained on, so that none of that is scored as a test.
+    is_final: bool = False  # Whether validation chose it, and its `decoding`, at the end of its run.
+    # These two are never written into the file. A run folder has them beside it.
     language_model: NGrams | None = None
-    adaptation: dict[str, Any] | None = None  # A run from a pretrained model keeps its defaults here, and its start.
+    training_words: Tensor | None = None  # Their checksums, for the error report.
 
     def build_model(self, dtype: torch.dtype, averaged: bool = True) -> Transducer:
         """The model in evaluation mode, with the averaged weights if they are wanted and there are any."""
         return self.model_with(merged((self.averaged_weights if averaged else None) or self.weights), dtype)
 
     def model_with(self, weights: dict[str, Tensor], dtype: torch.dtype) -> Transducer:
-        require_finite(weights)
-        with allocating_at_most(weights):
+        # Another's encoder may compute tables that it does not store, and so needs real tensors.
+        with torch.device("meta" if is_built_in(self.model.encoder_kind) else "cpu"):
             model = Transducer(self.model, len(self.tokenizer), self.heads)
+        fill(model.to(dtype), weights)
         model.traits, model.ngrams = self.traits, self.language_model
-        try:
-            model.to(dtype).load_state_dict(weights)
-        except RuntimeError as error:
-            raise UserError(
-                f"the checkpoint's weights do not fit its model, whose encoder kind is {self.model.encoder_kind!r}; "
-                f"if that is your own, use the code that trained it. {error}"
-            ) from None
         return model.eval()
 
     @property
@@ -89,53 +96,52 @@ class Checkpoint:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path, keep_old_as: Path | None = None) -> None:
-    """Writes under a temporary name, then renames, so `path` is never incomplete."""
     contents = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "model": asdict(checkpoint.model),
-        "heads": checkpoint.heads,
+        "traits": asdict(checkpoint.traits),
         "tokenizer": torch.frombuffer(bytearray(checkpoint.tokenizer.model), dtype=torch.uint8),
         "text": asdict(checkpoint.normalizer),
-        "decoding": checkpoint.decoding,
-        "test_set": checkpoint.test_set,
-        "traits": asdict(checkpoint.traits),
-        "weights": checkpoint.weights,
-        "averaged_weights": checkpoint.averaged_weights,
-        "training": checkpoint.training,
-        "training_words": checkpoint.training_words,
-        "adaptation": checkpoint.adaptation,
-        "language_model": ngrams_as_tensors(checkpoint.language_model),
+        "training": checkpoint.training and checkpoint.training.as_plain(),
     }
-    temporary = path.with_name(f"{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("wb") as file:
-            torch.save(contents, file)
-            file.flush()
-            os.fsync(file.fileno())
-    except (OSError, RuntimeError) as error:  # torch turns a failed write into a RuntimeError.
-        temporary.unlink(missing_ok=True)
-        cause = error if isinstance(error, OSError) else error.__context__ or error
-        raise UserError(f"{path} could not be written ({cause}); the earlier checkpoints are intact") from error
-    if keep_old_as is not None and path.exists():
-        path.replace(keep_old_as)
-    temporary.replace(path)
+    write_archive(contents | {key: getattr(checkpoint, key) for key in _STORED_AS_THEY_ARE}, path, keep_old_as)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    """Reads a file, or a run folder's best checkpoint. If that is damaged or not written yet, its newest.
-
-    A transformers transducer is read too, from its folder or as `hf://NAME`.
-    """
+    """Reads a file, a run folder, or a transformers transducer from its folder or as `hf://NAME`."""
     if is_transformers_model(path):
-        return Checkpoint(**read_parakeet(as_written(path)))
+        source = read_transducer(as_written(path))
+        parts = source.architecture, [], source.tokenizer, source.normalizer, asdict(source.decoding)
+        return Checkpoint(*parts, {}, source.weights, traits=source.traits)
     path = user_path(path)
-    if not path.is_dir():
-        return read_checkpoint(path)
-    candidates = [path / name for name in (BEST, LAST, PREVIOUS) if (path / name).exists()]
+    checkpoint = with_text_files(best_of(path), path) if path.is_dir() else read_checkpoint(path)
+    if checkpoint.decoding.get("lm") is None or checkpoint.language_model is not None:
+        return checkpoint
+    log.info(
+        "%s has no language model with it, so it uses the best settings found without one. That model holds the "
+        "training text, and stays in the run folder, as %s; give the folder to use it.",
+        path,
+        LANGUAGE_MODEL,
+    )
+    return replace(checkpoint, decoding=checkpoint.decoding_alone or checkpoint.decoding | {"lm": None})
+
+
+def with_text_files(checkpoint: Checkpoint, run: Path) -> Checkpoint:
+    """Adds what the run folder holds beside it. A file of format 2 has its own."""
+    ngrams, words = checkpoint.language_model, checkpoint.training_words
+    if ngrams is None and checkpoint.decoding.get("lm") is not None:
+        ngrams = read_ngrams(run / LANGUAGE_MODEL)
+    if words is None:
+        words = read_tensors(run / WORDS).get("checksums")
+    return replace(checkpoint, language_model=ngrams, training_words=words)
+
+
+def best_of(run: Path) -> Checkpoint:
+    """If that is damaged or not written yet, the run's newest."""
+    candidates = [run / name for name in (BEST, TRAINED, LAST, PREVIOUS) if (run / name).exists()]
     if not candidates:
-        raise UserError(f"{path} holds no checkpoint; give a run folder or a .ckpt file")
+        raise UserError(f"{run} holds no checkpoint; give a run folder or a .ckpt file")
     for candidate in candidates[:-1]:
         try:
             return read_checkpoint(candidate)
@@ -145,7 +151,10 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    contents = _read_contents(path)
+    """The file as it is, in any format."""
+    if not path.is_file():
+        raise UserError(f"{path} does not exist; give a run folder or a .ckpt file")
+    contents = read_archive(path)
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise UserError(f"{path} is not an asr_app checkpoint")
     if contents.get("format_version") not in range(1, FORMAT_VERSION + 1):
@@ -156,43 +165,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         contents = migrate(contents)
         return Checkpoint(
-            Architecture.from_dict(contents["model"]),
-            contents["heads"],
-            Tokenizer(contents["tokenizer"].numpy().tobytes()),
-            stored_normalizer(contents["text"]),
+            model=Architecture.from_dict(contents["model"]),
             traits=ModelTraits.from_dict(contents["traits"]),
+            tokenizer=Tokenizer(contents["tokenizer"].numpy().tobytes()),
+            normalizer=stored_normalizer(contents["text"]),
+            training=contents["training"] and TrainingState.from_plain(contents["training"]),
+            language_model=ngrams_from(contents.get("language_model")),
             training_words=contents.get("training_words"),
-            adaptation=contents.get("adaptation"),
-            language_model=ngrams_from_tensors(contents.get("language_model")),
-            **{key: contents[key] for key in ("decoding", "test_set", "weights", "averaged_weights", "training")},
+            **{key: contents[key] for key in _STORED_AS_THEY_ARE},
         )
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} has fields that this asr_app does not know ({error}); upgrade asr_app") from None
-
-
-def ngrams_as_tensors(ngrams: NGrams | None) -> dict[str, Tensor] | None:
-    return None if ngrams is None else {name: torch.from_numpy(array) for name, array in vars(ngrams).items()}
-
-
-def ngrams_from_tensors(stored: dict[str, Tensor] | None) -> NGrams | None:
-    return None if stored is None else NGrams(**{name: tensor.numpy() for name, tensor in stored.items()})
-
-
-def _read_contents(path: Path) -> Any:
-    if not path.is_file():
-        raise UserError(f"{path} does not exist; give a run folder or a .ckpt file")
-    try:
-        # torch.load does not notice a flipped byte, but the archive's checksums do.
-        with zipfile.ZipFile(path) as archive:
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError, OSError) as error:
-        if isinstance(error, PermissionError):
-            raise
-        raise DamagedCheckpointError(f"{path} is damaged, or is not an asr_app checkpoint ({error})") from None
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError):
-        raise UserError(
-            f"{path} is not an asr_app checkpoint: it is not plain data, and nothing in it was run"
-        ) from None

@@ -40,7 +40,11 @@ def _encoder_owns_its_front_end(old: Contents) -> Contents:
 
 
 def _model_states_its_traits(old: Contents) -> Contents:
-    """Version 3 stores what version 2 worked out from the encoder's kind."""
+    """Version 3 stores what version 2 worked out from the encoder's kind, and has a field for each of the
+    things that `adaptation` held.
+
+    It keeps the training text out of new files. An old file's `language_model` and `training_words` pass through.
+    """
     kind, settings = old["model"]["encoder_kind"], old["model"]["encoder_settings"]
     is_parakeet = kind == "transformers.parakeet"
     traits = {
@@ -50,7 +54,19 @@ def _model_states_its_traits(old: Contents) -> Contents:
         "levels": None if is_parakeet else old.get("levels", {"loudness": 0.05, "has_zeros": False}),
         "longest_seconds": None if is_parakeet else old.get("longest_seconds"),
     }
-    return old | {"traits": traits}
+    notes, training = old.get("adaptation") or {}, old["training"]
+    if training is not None:
+        shape = {f"adaptation.{key}": value for key, value in notes.get("shape", {}).items()}
+        training = training | {
+            "identity": training["identity"] | shape,
+            "data": training.get("data"),
+            "defaults": notes.get("defaults", {}),
+            "start": notes["start"] | {"traits": traits} if "start" in notes else None,
+        }
+    had_nothing_to_choose = not kind.startswith("transformers.") and old["decoding"].get("lm") is None
+    is_final = training is None and (had_nothing_to_choose or "calibrated" in notes)
+    added = {"traits": traits, "decoding_alone": None, "training_audio": None, "is_final": is_final}
+    return old | added | {"training": training}
 
 
 # The first reads version 1. To change the format, add one here, and a run of the new version to tests/stored_runs.

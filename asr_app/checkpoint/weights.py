@@ -1,49 +1,49 @@
-"""Refuses weights that are not numbers, and sizes that a checkpoint's weights do not have."""
+"""Gives a model its weights, with no second copy of the large ones."""
 
-import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 
 from asr_app.errors import UserError
-
-_FACTORIES = (
-    torch.empty,
-    torch.zeros,
-    torch.ones,
-    torch.full,
-    torch.rand,
-    torch.randn,
-    torch.arange,
-    torch.hann_window,
-)
-_SPARE_NUMBERS, _SPARE_TENSORS = 1 << 24, 1000  # For tables that are computed, and not stored.
+from asr_app.model.encoders.pretrained import PRETRAINED_PART
 
 
-def require_finite(weights: Mapping[str, Tensor]) -> None:
+def fill(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """The model may lie on `meta`, in whole or in part. It keeps its own dtypes and layouts.
+
+    A pretrained encoder's weights are used where they lie, which is in a memory-mapped file. The rest are copied.
+    """
+    slots = {name: slot for name, slot in model.state_dict().items() if isinstance(slot, Tensor)}
+    storage = {}
+    for name, slot in slots.items():
+        weight = weights.get(name)
+        if weight is None or weight.shape != slot.shape:
+            found = "missing" if weight is None else tuple(weight.shape)
+            raise _misfit(f"{name} should be {tuple(slot.shape)}, but is {found}")
+        is_alike = (weight.dtype, weight.stride()) == (slot.dtype, slot.stride())
+        if slot.is_meta and is_alike and name.startswith(f"{PRETRAINED_PART}."):
+            storage[name] = weight
+            continue
+        _require_finite(name, weight)
+        if slot.is_meta:
+            storage[name] = torch.empty_strided(slot.shape, slot.stride(), dtype=slot.dtype)
+    model.load_state_dict(storage, strict=False, assign=True)
+    try:
+        model.load_state_dict(weights)  # Copying a tensor to itself does nothing.
+    except RuntimeError as error:
+        raise _misfit(str(error)) from None
+
+
+def _misfit(cause: str) -> UserError:
+    return UserError(
+        f"the checkpoint's weights do not fit its model: {cause}. If the encoder is your own, use the code that "
+        "trained it"
+    )
+
+
+def _require_finite(name: str, weight: Tensor) -> None:
     """Buffers may hold an infinity on purpose, as a mask does."""
-    for name, weight in weights.items():
-        is_suspect = weight.is_floating_point() and not weight.sum().isfinite()
-        if is_suspect and (weight.isnan().any() or (name.endswith(("weight", "bias")) and weight.isinf().any())):
-            raise UserError(f"the checkpoint's weights are damaged: {name} is not finite. Use an earlier checkpoint")
-
-
-class allocating_at_most(TorchFunctionMode):
-    """Stops a model from being built once it is several times the size of `weights`, which then cannot be its own."""
-
-    def __init__(self, weights: Mapping[str, Tensor]) -> None:
-        super().__init__()
-        self._numbers = 4 * sum(weight.numel() for weight in weights.values()) + _SPARE_NUMBERS
-        self._tensors = 4 * len(weights) + _SPARE_TENSORS
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _FACTORIES and args:
-            size = args[0] if isinstance(args[0], tuple | list) else args
-            self._numbers -= max(size) if func is torch.arange else math.prod(size)
-            self._tensors -= 1
-            if min(self._numbers, self._tensors) < 0:
-                raise UserError("the checkpoint's weights do not fit its model, whose sizes ask for far more of them")
-        return func(*args, **(kwargs or {}))
+    is_suspect = weight.is_floating_point() and not weight.sum().isfinite()
+    if is_suspect and (weight.isnan().any() or (name.endswith(("weight", "bias")) and weight.isinf().any())):
+        raise UserError(f"the checkpoint's weights are damaged: {name} is not finite. Use an earlier checkpoint")

@@ -10,6 +10,7 @@ from hydra.types import RunMode
 from asr_app.cli.overrides import key_of
 from asr_app.errors import UserError
 from asr_app.model.config import TRANSFORMER
+from asr_app.paths import user_path
 from asr_app.pretrained.hub import is_transformers_model
 from asr_app.training.recipe import Recipe
 
@@ -35,12 +36,11 @@ def check_overrides(recipe: Recipe, overrides: Sequence[str]) -> None:
         raise UserError(
             "there is no training set; give data.train=PATH. To score a trained model, use python -m asr_app.evaluate"
         )
-    # What a transformers model leaves open is known only once it is read.
-    inherited: tuple[str, ...] = (
-        () if recipe.init_from is None or is_transformers_model(recipe.init_from) else ("model",)
-    )
-    if inherited and recipe.init_tokenizer == "keep":
-        inherited += ("tokenizer", "text")
+    # What a transformers model leaves open is known only once it is read. A run resumes without its source.
+    source = recipe.init_from
+    inherited: list[str] = []
+    if source is not None and not is_transformers_model(source) and user_path(source).exists():
+        inherited = ["model", "tokenizer", "text"] if recipe.init_tokenizer == "keep" else ["model"]
     for key in map(key_of, overrides):
         if (section := key.split(".")[0]) in inherited and key != "model.durations":
             remedy = "remove it" if section == "model" else "remove it, or add init_tokenizer=new"

@@ -36,7 +36,7 @@ _TRAINERS_OWN = ("trainer", "precision", "logger", "callbacks", "run_dir")
 @dataclass(frozen=True)
 class FitResult:
     run_dir: Path
-    valid_wer: float  # The best, in percent.
+    valid_wer: float  # Of the final model, in percent.
     test_wer: float | None  # None without a test set, and on ranks but the first.
 
 
@@ -50,8 +50,8 @@ def fit(*overrides: str) -> FitResult:
         if stop.code == 128 + signal.SIGINT:
             raise KeyboardInterrupt from None
         raise
-    scores = outcome.test_scores
-    return FitResult(outcome.folder, outcome.valid_wer, None if scores is None else 100 * scores.words.rate)
+    test_wer = None if outcome.test is None else 100 * outcome.test.scores.words.rate
+    return FitResult(outcome.folder, outcome.valid_wer, test_wer)
 
 
 def build(*overrides: str) -> tuple["TransducerModule", "DataModule"]:
@@ -59,15 +59,13 @@ def build(*overrides: str) -> tuple["TransducerModule", "DataModule"]:
     recipe = _recipe(overrides)
     import torch
 
-    from asr_app.training.adaptation.settling import check_sources, settled
-    from asr_app.training.state.resume import prepare_new
+    from asr_app.training.state.preparation import prepare
     from asr_app.training.step.build import assemble
 
     with console() as show:
         if unused := [key for key in map(key_of, overrides) if key.split(".")[0] in _TRAINERS_OWN]:
             log.warning("build does not use %s; your Trainer's arguments decide that.", ", ".join(unused))
-        check_sources(recipe)
-        return assemble(*settled(recipe, prepare_new(recipe, show)), torch.float32)
+        return assemble(prepare(recipe, None, torch.float32, show), torch.float32)
 
 
 def run_training(recipe: Recipe, show: ShowProgress) -> "Outcome":

@@ -7,6 +7,7 @@ from asr_app.errors import UserError, require_choice, require_positive, require_
 
 TRANSFORMER = "transformer"
 PRETRAINED = WHISPER, WAV2VEC2, PARAKEET = "transformers.whisper", "transformers.wav2vec2", "transformers.parakeet"
+_MAX_LAYERS = 1000  # Far above any real model. A damaged file must not ask for millions.
 _LONGEST_DURATION = 64  # A search holds a number for each frame that a step may skip.
 
 
@@ -43,6 +44,7 @@ class TransformerConfig:
         require_range("model.encoder", self, "dropout", below=1)
         require_positive("model.encoder", self, "chunk_frames")
         require_range("model.encoder", self, "left_chunks")
+        require_range("model.encoder", self, "layers", below=_MAX_LAYERS)
         if self.width % (2 * self.heads):
             raise UserError(f"model.encoder.width ({self.width}) must be a multiple of twice its heads ({self.heads})")
         if self.conv_kernel != 0 and (self.conv_kernel < 0 or self.conv_kernel % 2 == 0):
@@ -79,6 +81,7 @@ class PredictorConfig:
         require_choice("model.predictor.kind", self.kind, ("stateless", "lstm"))
         require_positive("model.predictor", self, "width", "context", "layers")
         require_range("model.predictor", self, "dropout", below=1)
+        require_range("model.predictor", self, "layers", below=_MAX_LAYERS)
 
 
 @dataclass(frozen=True)
@@ -116,18 +119,14 @@ class Architecture:
         return self.encoder_kind == TRANSFORMER and self.encoder_settings["streaming"]
 
     @property
-    def is_greedy(self) -> bool:
-        """By default, so that a file gives the text of its stream, and Parakeet that of transformers."""
-        return self.streams or self.encoder_kind == PARAKEET
-
-    @property
     def is_pretrained(self) -> bool:
+        """Whether the encoder is transformers' own module."""
         return self.encoder_kind in PRETRAINED
 
     @property
-    def keeps_ctc_head(self) -> bool:
-        """Whether the CTC head came with the encoder, which then needs no new layers."""
-        return self.encoder_kind == WAV2VEC2 and self.encoder_settings["new_layers"] is None
+    def has_new_layers(self) -> bool:
+        """Whether layers of ours lie on top of a pretrained encoder, which came with no head."""
+        return self.is_pretrained and self.encoder_settings["new_layers"] is not None
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Architecture":

@@ -33,13 +33,13 @@ class Joiner(nn.Module):
     def costs(self, encoded: Tensor, predicted: Tensor, *indices: Tensor, fused: bool = True, **options: Any) -> Tensor:
         """Each item's exact cost, from the encoder's and the predictor's outputs. The rest goes to the loss."""
         encoder_out, predictor_out = self.encoder_projection(encoded), self.predictor_projection(predicted)
-        options |= {"blank": BLANK, "reduction": "none"} | ({"durations": self.durations} if self.durations else {})
+        options |= {"blank": BLANK, "reduction": "none"}
+        if self.durations:
+            options["durations"] = self.durations
         loss: Any
         if fused:
-            loss, layer = (
-                joiner_tdt_loss if self.durations else joiner_rnnt_loss,
-                (self.output.weight, self.output.bias),
-            )
-            return loss(encoder_out, predictor_out, *layer, *indices, activation=self.activation, **options)
+            loss = joiner_tdt_loss if self.durations else joiner_rnnt_loss
+            weight, bias = self.output.weight, self.output.bias
+            return loss(encoder_out, predictor_out, weight, bias, *indices, activation=self.activation, **options)
         loss = tdt_loss if self.durations else rnnt_loss
         return loss(self(encoder_out[:, :, None], predictor_out[:, None]), *indices, inplace=True, **options)

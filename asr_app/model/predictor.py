@@ -1,6 +1,8 @@
 """Prediction networks: what the labels so far say about the next one. Blanks stand before the first label."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -53,18 +55,29 @@ class StatelessPredictor(Predictor):
         return F.relu(self.mixer(self.dropout(self.embedding(windows).flatten(-2))))
 
 
+class _Lstm(nn.LSTM):
+    """Stays fp32 in a bf16 model. torch lays out no bf16 weights for cuDNN, which would copy them at every step."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def converted(tensor: Tensor) -> Tensor:
+            wanted = fn(tensor)
+            return tensor.to(wanted.device, torch.float32) if wanted.dtype == torch.bfloat16 else wanted
+
+        return super()._apply(converted, recurse)
+
+
 class LstmPredictor(Predictor):
     """Its state is (B, 2, layers, width): the hidden and the cell vectors."""
 
     def __init__(self, config: PredictorConfig, vocabulary: int) -> None:
         super().__init__(config, vocabulary)
-        self.lstm = nn.LSTM(config.width, config.width, config.layers, batch_first=True)
+        self.lstm = _Lstm(config.width, config.width, config.layers, batch_first=True)
 
     def forward(self, targets: Tensor) -> Tensor:
         return self._read(F.pad(targets, (1, 0), value=BLANK), self.empty_state(len(targets)))[0]
 
     def empty_state(self, batch: int) -> Tensor:
-        return self.embedding.weight.new_zeros((batch, 2, self.lstm.num_layers, self.lstm.hidden_size))
+        return self.lstm.weight_hh_l0.new_zeros((batch, 2, self.lstm.num_layers, self.lstm.hidden_size))
 
     def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         output, state = self._read(tokens[:, None], state)
@@ -75,8 +88,9 @@ class LstmPredictor(Predictor):
         # with no scaler to match, and on a CPU a type that the processor may have no LSTM kernel for.
         with torch.autocast(tokens.device.type, enabled=False):
             hidden, cell = state.permute(1, 2, 0, 3).contiguous()
-            output, (hidden, cell) = self.lstm(self.dropout(self.embedding(tokens)), (hidden, cell))
-            return self.dropout(output), torch.stack([hidden, cell]).permute(2, 0, 1, 3)
+            embedded = self.dropout(self.embedding(tokens))
+            output, (hidden, cell) = self.lstm(embedded.to(hidden.dtype), (hidden, cell))
+            return self.dropout(output).to(embedded.dtype), torch.stack([hidden, cell]).permute(2, 0, 1, 3)
 
 
 def build_predictor(config: PredictorConfig, vocabulary: int) -> Predictor:

@@ -1,6 +1,6 @@
 """What the rest of the program needs to know of a trained model, so that it never asks which family that is of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from asr_app.audio.levels import Levels
@@ -21,7 +21,7 @@ class ModelTraits:
     is_styled: bool = False
     is_greedy: bool = False
     ctc_leads: bool = False
-    levels: Levels | None = Levels()
+    levels: Levels | None = field(default_factory=Levels)
     longest_seconds: float | None = None
 
     @classmethod

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ def as_written(source: str | os.PathLike[str]) -> str:
 
 def read_config(source: str) -> dict[str, Any]:
     """Its config.json, for which no weights are downloaded."""
-    path = _folder(source, _SETTINGS) / "config.json"
+    path = folder_with(source) / "config.json"
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -45,20 +46,21 @@ def read_config(source: str) -> dict[str, Any]:
 
 def folder_with_weights(source: str) -> Path:
     for patterns in _WEIGHTS:
-        folder = _folder(source, _SETTINGS + patterns)
+        folder = folder_with(source, patterns)
         if any(any(folder.glob(pattern)) for pattern in patterns):
             return folder
     raise UserError(f"{source} has no weights: neither model.safetensors nor pytorch_model.bin is there")
 
 
-def _folder(source: str, patterns: list[str]) -> Path:
+def folder_with(source: str, patterns: Sequence[str] = ()) -> Path:
+    """The model's folder. From the Hub, it has the settings and the files that match."""
     if not (match := _HUB.fullmatch(source)):
         return user_path(source)
     hub = import_extra("huggingface_hub", "pretrained", source)
     errors, name = hub.errors, match["name"]
     try:
-        with nullcontext() if sys.stderr.isatty() and patterns != _SETTINGS else hub.utils.disable_progress_bars():
-            return Path(hub.snapshot_download(name, revision=match["revision"], allow_patterns=patterns))
+        with nullcontext() if patterns and sys.stderr.isatty() else hub.utils.disable_progress_bars():
+            return Path(hub.snapshot_download(name, revision=match["revision"], allow_patterns=[*_SETTINGS, *patterns]))
     except errors.HFValidationError:
         raise UserError(
             f"{source} is not a model's name; write hf://OWNER/MODEL, as in hf://openai/whisper-base"

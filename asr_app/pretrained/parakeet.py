@@ -1,25 +1,27 @@
-"""Reads a transformers Parakeet transducer as the fields of a checkpoint."""
+"""Reads a Parakeet transducer. Its weights stay in their files, which are mapped into memory."""
 
 import json
 import random
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from asr_app.decoding.config import DecodingConfig
 from asr_app.errors import UserError
+from asr_app.extras import import_extra
 from asr_app.model.config import PARAKEET, Architecture, JoinerConfig, PredictorConfig
 from asr_app.model.encoders.pretrained import import_transformers
 from asr_app.model.traits import ModelTraits
-from asr_app.pretrained.hub import folder_with_weights
-from asr_app.pretrained.reading import TRANSDUCERS, load_weights, plain_config, reading, supported_config
+from asr_app.pretrained.hub import folder_with_weights, read_config
+from asr_app.pretrained.reading import HubTransducer, plain_config, reading
 from asr_app.text.hub_tokenizer import from_tokenizer_json
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.tokenizer import Tokenizer
 
+# It has heard every kind of audio, and greedy search gives the text that transformers does.
+TRAITS = ModelTraits(is_styled=True, is_greedy=True, levels=None)
+_CONFIGS = {"parakeet_rnnt": "ParakeetRNNTConfig", "parakeet_tdt": "ParakeetTDTConfig"}
 _FEATURES = ("feature_size", "sampling_rate", "hop_length", "n_fft", "win_length", "preemphasis")
 _OUR_NAMES = {
     "encoder.": "encoder.pretrained.",
@@ -31,16 +33,11 @@ _OUR_NAMES = {
 _NEVER = -1e4  # The bias of an output that the model does not have.
 
 
-def read_parakeet(source: str) -> dict[str, Any]:
-    model_type, transformers = supported_config(source)["model_type"], import_transformers()
-    if model_type not in TRANSDUCERS:
-        raise UserError(
-            f"{source} is a {model_type} model, and no transducer; adapt it first, with "
-            f"python -m asr_app.train init_from={source} data.train=PATH"
-        )
+def read_parakeet(source: str) -> HubTransducer:
+    transformers, stored = import_transformers(), read_config(source)
+    with reading(f"{source}'s config.json"):
+        config = getattr(transformers, _CONFIGS[stored["model_type"]]).from_dict(stored)
     folder = folder_with_weights(source)
-    model, _ = load_weights(getattr(transformers, TRANSDUCERS[model_type]), folder, source)
-    config = model.config
     if config.hidden_act not in ("relu", "tanh"):
         raise UserError(f"{source}'s joiner has the activation {config.hidden_act}; only relu and tanh are supported")
     with reading(f"{source}'s feature extractor"):
@@ -51,26 +48,29 @@ def read_parakeet(source: str) -> dict[str, Any]:
         )
     tokenizer, rows = _tokenizer(folder, source, config.vocab_size, config.blank_token_id)
     settings = {
-        "config": plain_config(model.encoder),
+        "config": plain_config(config.encoder_config),
         "features": {name: getattr(extractor, name) for name in _FEATURES},
         "new_layers": None,
     }
     predictor = PredictorConfig("lstm", config.decoder_hidden_size, 1, config.num_decoder_layers, 0.1)
-    joiner, durations = (
-        JoinerConfig(config.decoder_hidden_size, config.hidden_act),
-        list(getattr(config, "durations", ())),
-    )
+    joiner = JoinerConfig(config.decoder_hidden_size, config.hidden_act)
+    architecture = Architecture(PARAKEET, settings, predictor, joiner, list(getattr(config, "durations", ())))
     letters = "".join(piece.decode(errors="ignore") for piece in tokenizer.piece_bytes() if not piece.startswith(b"<"))
-    return {
-        "model": Architecture(PARAKEET, settings, predictor, joiner, durations),
-        "traits": ModelTraits(is_styled=True, is_greedy=True, levels=None),
-        "heads": [],
-        "tokenizer": tokenizer,
-        "normalizer": TextNormalizer("upper" if letters.isupper() else "lower"),
-        "decoding": asdict(DecodingConfig("auto", config.max_symbols_per_step)),
-        "test_set": {},
-        "weights": _renamed(model.state_dict(), rows, config.vocab_size),
-    }
+    normalizer = TextNormalizer("upper" if letters.isupper() else "lower")
+    decoding = DecodingConfig("auto", config.max_symbols_per_step)
+    with reading(f"{source}'s weights"):
+        weights = _renamed(_mapped_weights(folder), rows, config.vocab_size)
+    return HubTransducer(architecture, TRAITS, tokenizer, normalizer, decoding, weights)
+
+
+def _mapped_weights(folder: Path) -> dict[str, Tensor]:
+    safetensors = import_extra("safetensors.torch", "pretrained", "a pretrained model")
+    if files := sorted(folder.glob("model*.safetensors")):
+        shards = map(safetensors.load_file, files)
+    else:
+        files = sorted(folder.glob("pytorch_model*.bin"))
+        shards = (torch.load(file, map_location="cpu", weights_only=True, mmap=True) for file in files)
+    return {name: weight for shard in shards for name, weight in shard.items()}
 
 
 def _tokenizer(folder: Path, source: str, size: int, blank: int) -> tuple[Tokenizer, list[int]]:
@@ -91,7 +91,9 @@ def _renamed(theirs: dict[str, Tensor], rows: list[int], size: int) -> dict[str,
     """With the blank's row first."""
     weights = {}
     for name, weight in theirs.items():
-        prefix = next(prefix for prefix in _OUR_NAMES if name.startswith(prefix))
+        prefix = next((prefix for prefix in _OUR_NAMES if name.startswith(prefix)), None)
+        if prefix is None:  # Such as a hybrid's CTC head, which transformers leaves out too.
+            continue
         if name.startswith(("decoder.embedding.", "joint.head.")):
             absent = torch.full_like(weight[:1], _NEVER if name.endswith("bias") else 0.0)
             weight = torch.cat([torch.cat([weight[:size], absent])[rows], weight[size:]])

@@ -3,16 +3,18 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from asr_app.augmentation.config import AugmentationConfig
 from asr_app.batching.config import BatchConfig
-from asr_app.corpus.config import DataConfig
+from asr_app.corpus.config import DataConfig, as_list
 from asr_app.decoding.config import DecodingConfig
 from asr_app.errors import UserError, require_choice
 from asr_app.evaluation.config import WerConfig
 from asr_app.hardware.config import PrecisionConfig
 from asr_app.model.config import ModelConfig
+from asr_app.paths import user_path
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.tokenizer import TokenizerConfig
 from asr_app.training.config import AdaptationConfig, GuardConfig, LossConfig, OptimizerConfig, TrainerConfig
@@ -58,6 +60,13 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key != "_chosen"}
+
+    def input_files(self) -> list[Path]:
+        """What its keys name, which the run must not write over. Some may be no files."""
+        data, hotwords = self.data, self.decoding.hotwords
+        names = [name for paths in (data.train, data.valid, data.test) for name in as_list(paths or [])]
+        names += [name for name in (self.tokenizer.model, self.decoding.lm, hotwords) if isinstance(name, str)]
+        return [user_path(name) for name in names]
 
     def callbacks_digest(self) -> str:
         """Tells whether the callbacks have changed, without naming their classes."""

@@ -42,8 +42,8 @@ def test_migrating_version_1_loses_nothing():
     for key in ("weights", "averaged_weights"):
         torch.testing.assert_close(list(getattr(new, key).values()), list(old[key].values()), rtol=0, atol=0)
     assert new.model.encoder_settings.items() >= old["model"]["encoder"].items()
-    assert new.training["progress"] == old["training"]["progress"]
-    assert new.training["identity"].items() > old["training"]["identity"].items()
+    assert new.training.progress == old["training"]["progress"]
+    assert new.training.identity.items() > old["training"]["identity"].items()
 
 
 class Payload:
@@ -85,8 +85,8 @@ def test_one_flipped_bit_in_a_weight_is_noticed_and_a_run_falls_back_with_a_warn
     ("damage", "message"),
     [
         (lambda stored: stored["averaged_weights"]["joiner.output.bias"].fill_(torch.nan), "bias is not finite"),
-        (lambda stored: stored["model"]["joiner"].update(width=10**10), "sizes ask for far more"),
-        (lambda stored: stored["model"]["encoder_settings"].update(layers=10**7), "sizes ask for far more"),
+        (lambda stored: stored["model"]["joiner"].update(width=10**10), "do not fit its model"),
+        (lambda stored: stored["model"]["encoder_settings"].update(layers=10**7), "layers must be .* below 1000"),
         (lambda stored: stored["model"]["joiner"].update(width=7), "do not fit its model"),
     ],
 )
@@ -95,3 +95,12 @@ def test_weights_that_are_no_numbers_or_of_other_sizes_are_refused(tmp_path, dam
     torch.save(stored, tmp_path / "edited.ckpt")
     with pytest.raises(UserError, match=message):
         asr_app.Recognizer.load(tmp_path / "edited.ckpt")
+
+
+def test_a_loaded_model_does_not_change_with_its_file(tmp_path):
+    path = shutil.copy(NEWEST / "run" / LAST, tmp_path / "a.ckpt")
+    model = load_checkpoint(path).build_model(torch.float32)
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)

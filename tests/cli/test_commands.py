@@ -82,7 +82,7 @@ def test_several_sets_are_scored_apart_and_together_and_saved(trained, command, 
 def test_a_sweep_gives_each_job_a_folder(trained, command, tmp_path):
     settings = [f"data.train={trained[0] / 'train.jsonl'}", *MICRO, "trainer.max_steps=1", "run_dir=sweep"]
     assert command(train, "--multirun", *settings, "seed=3,4")[0] == 0
-    assert [load_checkpoint(tmp_path / "sweep" / job / LAST).training["identity"]["seed"] for job in "01"] == [3, 4]
+    assert [load_checkpoint(tmp_path / "sweep" / job / LAST).training.identity["seed"] for job in "01"] == [3, 4]
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ class Returned(HydraCallback):
 def test_hydra_is_given_the_best_validation_wer(trained, command, tmp_path):
     settings = [f"data.train={trained[0] / 'train.jsonl'}", *MICRO, "trainer.max_steps=1", "run_dir=2025_01_15"]
     assert command(train, *settings, f"+hydra.callbacks.r._target_={__name__}.Returned")[0] == 0
-    assert Returned.values == [100 * load_checkpoint(tmp_path / "2025_01_15" / LAST).training["progress"]["best_wer"]]
+    assert Returned.values == [100 * load_checkpoint(tmp_path / "2025_01_15" / LAST).training.progress["best_wer"]]
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def brief(tmp_path, monkeypatch):
 def test_it_gives_the_folder_and_both_rates_in_percent_and_prints_no_result(brief, capsys):
     result = asr_app.fit(*brief, "data.test=train.jsonl", "run_dir=my (2)")
     assert result.run_dir.name == "my (2)"
-    assert result.valid_wer == 100 * last(result.run_dir).training["progress"]["best_wer"] > 1
+    assert result.valid_wer == 100 * last(result.run_dir).training.progress["best_wer"] > 1
     assert result.test_wer > 1
     assert capsys.readouterr().out == ""
     assert asr_app.fit(*brief, "run_dir=my (2)").test_wer is None
@@ -41,7 +41,7 @@ def test_ctrl_c_saves_and_is_a_keyboard_interrupt(brief, tmp_path):
     handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         asr_app.fit(*brief, "run_dir=run", "+callbacks.stop={_target_:tests.training.faults.Interrupt,_args_:[1]}")
-    assert (last(tmp_path / "run").training["progress"]["step"], signal.getsignal(signal.SIGINT)) == (1, handler)
+    assert (last(tmp_path / "run").training.progress["step"], signal.getsignal(signal.SIGINT)) == (1, handler)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +66,6 @@ def test_the_manuals_optuna_sweep(brief, monkeypatch):
     exec(code.replace("n_trials=20", "n_trials=2"), names := {})
     for trial in names["study"].trials:
         folder = ROOT.cwd() / "runs" / "sweep" / str(trial.number)
-        assert trial.value == 100 * last(folder).training["progress"]["best_wer"]
+        assert trial.value == 100 * last(folder).training.progress["best_wer"]
         assert f"lr: {trial.params['lr']}" in (folder / "config.yaml").read_text()
     assert len(names["study"].trials) == 2

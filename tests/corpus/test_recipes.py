@@ -46,7 +46,7 @@ def test_a_librispeech_recipe_trains_and_scores(tmp_path, log, experiment, utter
     for name, speakers in sets.items():
         write_librispeech(tmp_path / "LibriSpeech", name, speakers)
     overrides = (f"experiment={experiment}", f"data.root={tmp_path}", f"run_dir={tmp_path}/run", "trainer.max_steps=2")
-    scores = train(settings(*overrides, *size, *ON_CPU), quietly, {}).test_scores
+    scores = train(settings(*overrides, *size, *ON_CPU), quietly, {}).test.scores
     assert (scores.sentences, scores.words.reference_length) == (2, 6)
     assert f"training set has {utterances} utterances" in log.text
     assert re.search(r"step 2: training loss \d", log.text)
@@ -67,7 +67,7 @@ def test_a_run_lists_bad_rows_resumes_after_its_corpus_moves_and_refuses_other_d
         data = (f"data.train=[{folder}/m.jsonl]", f"data.test={folder}/test.jsonl", "text.case=upper", "model=tiny")
         return train(
             settings(*data, f"run_dir={tmp_path}/run", f"trainer.max_steps={steps}", *ON_CPU), quietly, {}
-        ).test_scores
+        ).test.scores
 
     old, new, report = tmp_path / "old", tmp_path / "new", tmp_path / "run" / "data_problems.tsv"
     rows = [*good_rows(old, 10), {"audio_filepath": "absent.wav", "text": "x"}]

@@ -5,7 +5,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from asr_app.model.encoders.registry import build_encoder
-from asr_app.pretrained.reading import read_pretrained
+from asr_app.pretrained.families import read_encoder
 from tests.pretrained_models import save_wav2vec2, save_whisper
 
 NEW_LAYERS = {"subsampling": 4, "subsampling_channels": 4, "layers": 1, "width": 8, "heads": 2, "feedforward": 8}
@@ -14,9 +14,9 @@ FAMILIES = [(family, is_large) for family in ("Wav2Vec2", "Hubert", "WavLM") for
 
 
 def ours(folder, new_layers=None):
-    source = read_pretrained(str(folder), with_head=False)
-    encoder = build_encoder(source.encoder_kind, source.encoder_settings | {"new_layers": new_layers})
-    encoder.pretrained.load_state_dict(source.weights)
+    source = read_encoder(str(folder), with_head=False)
+    encoder = build_encoder(source.kind, source.settings | {"new_layers": new_layers})
+    encoder.pretrained.load_state_dict(source.weights, assign=True)
     return encoder.eval().requires_grad_(False)
 
 
@@ -58,3 +58,16 @@ def test_an_output_does_not_depend_on_its_batch_at_any_length(tmp_path, save):
     torch.testing.assert_close(grouped, pad_sequence(alone, True), atol=1e-4, rtol=1e-4)
     assert lengths.tolist() == [*map(len, alone)]
     assert len(alone[0]) * encoder.frame_seconds == pytest.approx(70001 / 16000, abs=0.06)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("save", [save_whisper, save_wav2vec2])
+def test_a_gpu_gives_the_cpus_frames_and_never_plans_for_cudnns_attention(tmp_path, save):
+    save(tmp_path)
+    encoder, clips, allowed = ours(tmp_path, NEW_LAYERS), [0.1 * torch.randn(n) for n in (32000, 4321)], []
+    expected = as_one_batch(encoder, clips)
+    for layer in encoder.layers:
+        layer.register_forward_hook(lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    found = as_one_batch(encoder.cuda(), [clip.cuda() for clip in clips])
+    torch.testing.assert_close(found, expected, atol=1e-2, rtol=1e-2, check_device=False)  # Convolutions use TF32.
+    assert allowed == [False] * 3

@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 import torch
 
@@ -28,8 +30,9 @@ def test_the_whole_model_takes_a_step_in_any_dtype(real_device, dtype, conv_kern
     torch.testing.assert_close(costs[0], costs[1], rtol=8 * torch.finfo(dtype).eps, atol=0)
     costs.mean().backward()
     (torch.optim.SGD if dtype == torch.float16 else torch.optim.AdamW)(model.parameters(), lr=0.01).step()
-    for parameter in model.parameters():
-        assert parameter.dtype == parameter.grad.dtype == dtype
+    for name, parameter in model.named_parameters():
+        stays_fp32 = dtype == torch.bfloat16 and name.startswith("predictor.lstm.")
+        assert parameter.dtype == parameter.grad.dtype == (torch.float32 if stays_fp32 else dtype)
         assert parameter.isfinite().all()
         assert parameter.grad.isfinite().all()
         assert parameter.grad.any()
@@ -85,20 +88,11 @@ def test_dropout_drops_its_share_at_every_place_and_keeps_the_mean():
     assert Dropout(0.3).eval()(torch.ones(9)).eq(1).all()
 
 
-def test_casting_a_layers_weights_together_gives_autocasts_own_gradients(real_device):
-    model, batch = micro_model("model.encoder={layers:2,dropout:0}")[0].to(real_device), random_batch().to(real_device)
-    model.encoder.layers[0].attention.output.requires_grad_(False)
-    parameters = dict(model.encoder.named_parameters())
-
-    def gradients():
-        with torch.autocast(real_device.type, torch.bfloat16):
-            encoded = model.encode(batch.waveforms, batch.waveform_lengths)[0]
-        return torch.autograd.grad(encoded.sin().sum(), [p for p in parameters.values() if p.requires_grad])
-
-    together = gradients()
-    assert all(weight is parameters[name] for name, weight in model.encoder.named_parameters())
-    for products in model.encoder._products:
-        products.clear()
-    torch.testing.assert_close(
-        together, gradients(), **({"rtol": 0, "atol": 0} if real_device.type == "cpu" else {"rtol": 0.02, "atol": 0.02})
-    )
+def test_an_lstm_stays_fp32_in_a_bf16_model_so_that_cudnn_can_flatten_it(real_device):
+    predictor = micro_model("model.predictor.kind=lstm")[0].predictor.eval().to(real_device)
+    targets = torch.tensor([[3, 1, 4]], device=real_device)
+    exact, weight = predictor(targets), predictor.lstm.weight_hh_l0.detach().clone()
+    predictor.bfloat16()
+    assert predictor.lstm.weight_hh_l0.equal(weight)
+    with warnings.catch_warnings(action="error"):  # cuDNN warns of weights that are not one block.
+        torch.testing.assert_close(predictor(targets), exact.bfloat16(), rtol=0, atol=2**-7)

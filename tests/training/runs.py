@@ -35,7 +35,7 @@ def last(folder):
 
 
 def learnt(checkpoint):
-    return checkpoint.weights, checkpoint.averaged_weights, checkpoint.training["optimizer"]
+    return checkpoint.weights, checkpoint.averaged_weights, checkpoint.training.optimizer
 
 
 def assert_identical(found, expected):

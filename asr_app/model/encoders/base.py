@@ -37,7 +37,7 @@ class Encoder(nn.Module):
         features, lengths = distort(features, lengths, self._augmentation)
         return mask_spectrum(features, lengths, 1 / frame_seconds, self._augmentation), lengths
 
-    # The rest are not public.
+    # The rest are for the package itself, and no part of the documented interface.
 
     @contextmanager
     def augmenting(self, config: AugmentationConfig) -> Iterator[None]:

@@ -72,11 +72,14 @@ class MelPower(_Float32Module):
     window: Tensor
     banks: Tensor
 
-    def __init__(self, sample_rate: int, window: Tensor, fft_size: int, shift: int, bins: int) -> None:
+    def __init__(self, sample_rate: int, length: int, periodic: bool, fft_size: int, shift: int, bins: int) -> None:
+        """`length` and `periodic` are those of its Hann window."""
         super().__init__()
         self.fft_size, self.shift = fft_size, shift
-        banks = melscale_fbanks(fft_size // 2 + 1, 0, sample_rate / 2, bins, sample_rate, "slaney", "slaney")
-        margin = fft_size - len(window)
+        with torch.device("cpu"):  # No checkpoint holds these, so they must be real in a model built on `meta`.
+            banks = melscale_fbanks(fft_size // 2 + 1, 0, sample_rate / 2, bins, sample_rate, "slaney", "slaney")
+            window = torch.hann_window(length, periodic)
+        margin = fft_size - length
         self.register_buffer(
             "window", nn.functional.pad(window.float(), (margin // 2, -(-margin // 2))), persistent=False
         )

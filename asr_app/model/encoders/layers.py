@@ -3,6 +3,7 @@
 Padding is masked before every layer that mixes frames, so an utterance's output does not depend on its batch.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +22,17 @@ class LayerCache:
 
     keys_and_values: Tensor  # (B, frames that attention looks back, 2 * width), without positions
     gated: Tensor  # (B, frames that the convolution looks back, width)
+
+
+def product_dtype(weight: Tensor) -> torch.dtype:
+    """The dtype of a matrix product with `weight`."""
+    lowered = weight.dtype != torch.float64 and torch.is_autocast_enabled(weight.device.type)
+    return torch.get_autocast_dtype(weight.device.type) if lowered else weight.dtype
+
+
+def without_cudnn_attention(device: torch.device) -> AbstractContextManager[object]:
+    """cuDNN's attention would prepare a plan for each new shape, and batches have many."""
+    return sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]) if device.type == "cuda" else nullcontext()
 
 
 def after(past: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,11 +92,13 @@ class SelfAttention(nn.Module):
         projected = self.inputs(self.norm(x)).unflatten(2, (3, self.heads, -1))
         if cache is None:
             placed, value = projected.split([2, 1], 2)
-            (query, key), value = _rotate(placed.flatten(2, 3), rotary).chunk(2, 2), value.squeeze(2)
+            query, key = _rotate(placed.flatten(2, 3), rotary).chunk(2, 2)
+            value = value.squeeze(2)
         else:
             seen, cache.keys_and_values = after(cache.keys_and_values, projected[:, :, 1:].flatten(2))
             seen = seen.unflatten(2, (2, self.heads, -1))
-            query, key, value = _rotate(projected[:, :, 0], rotary), _rotate(seen[:, :, 0], rotary), seen[:, :, 1]
+            query = _rotate(projected[:, :, 0], rotary)
+            key, value = _rotate(seen[:, :, 0], rotary), seen[:, :, 1]
         query, key, value = (y.transpose(1, 2) for y in (query, key, value))
         return self.output(_attend(query, key, value, mask).transpose(1, 2).flatten(2))
 
@@ -96,8 +110,8 @@ def _rotate(x: Tensor, rotary: tuple[Tensor, Tensor]) -> Tensor:
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-    if query.is_cuda:  # cuDNN's attention would prepare a plan for each new shape, and batches have many.
-        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+    if query.is_cuda:
+        with without_cudnn_attention(query.device):
             return F.scaled_dot_product_attention(query, key, value, mask)
     real = torch.promote_types(query.dtype, torch.float32)  # On a CPU, its backward is several times slower in half.
     with torch.autocast(query.device.type, enabled=False):

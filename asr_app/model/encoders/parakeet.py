@@ -19,11 +19,13 @@ class ParakeetEncoder(PretrainedEncoder):
 
     def __init__(self, config: dict[str, Any], features: dict[str, Any], new_layers: dict[str, Any] | None) -> None:
         pretrained = without_weights(import_transformers().ParakeetEncoder, config)
-        sizes, rate, shift = pretrained.config, features["sampling_rate"], features["hop_length"]
+        sizes = pretrained.config
+        rate, shift = features["sampling_rate"], features["hop_length"]
         super().__init__(pretrained, rate, sizes.hidden_size, sizes.subsampling_factor * shift / rate, new_layers)
-        window = torch.hann_window(features["win_length"], periodic=False)
-        self.mel = MelPower(rate, window, features["n_fft"], shift, features["feature_size"])
+        self.mel = MelPower(rate, features["win_length"], False, features["n_fft"], shift, features["feature_size"])
         self._preemphasis = features["preemphasis"] or 0.0
+        with torch.device("cpu"):  # No checkpoint holds its table.
+            pretrained.encode_positions = type(pretrained.encode_positions)(sizes)
         self._frequencies = pretrained.encode_positions.inv_freq  # Half precision would round a buffer.
 
     @property
@@ -44,7 +46,10 @@ class ParakeetEncoder(PretrainedEncoder):
         deviation = (features.square().sum(1, keepdim=True) / (counts - 1).clamp(min=1)).sqrt()
         features = (features / (deviation + _LEAST_DEVIATION)).to(model.subsampling.linear.weight.dtype)
         state = model.subsampling(features, valid[..., 0]) * model.input_scale
-        return state, model._get_subsampling_output_length(lengths).long()
+        kernel, stride = model.config.subsampling_conv_kernel_size, model.config.subsampling_conv_stride
+        for _ in range(model.config.subsampling_factor.bit_length() - 1):
+            lengths = (lengths + (kernel - 1) // 2 * 2 - kernel) // stride + 1
+        return state, lengths
 
     def _states(self, state: Tensor, valid: Tensor, layers: range) -> Iterator[Tensor]:
         if self._frequencies.device != state.device:

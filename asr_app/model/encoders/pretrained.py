@@ -16,11 +16,11 @@ from asr_app.extras import import_extra
 from asr_app.hardware.masks import valid_frames
 from asr_app.model.config import TransformerConfig
 from asr_app.model.encoders.base import Encoder
-from asr_app.model.encoders.casting import product_dtype
 from asr_app.model.encoders.dropout import Dropout
 from asr_app.model.encoders.features import FEATURE_SECONDS
-from asr_app.model.encoders.layers import Layer, rotary_tables
+from asr_app.model.encoders.layers import Layer, product_dtype, rotary_tables, without_cudnn_attention
 
+PRETRAINED_PART = "encoder.pretrained"  # How the names of its weights begin, in a whole model.
 _SHORTEST_SHARE = 0.85  # Of the longest utterance, among those that a CPU encodes together.
 
 
@@ -29,8 +29,9 @@ def import_transformers() -> Any:
 
 
 def without_weights(kind: Any, config: dict[str, Any]) -> Any:
-    """A transformers module whose weights are yet to be loaded. Its own masks and layer dropping are not used."""
-    with import_extra("transformers.initialization", "pretrained", "a pretrained model").no_init_weights():
+    """A transformers module whose weights are yet to be filled in. Its own masks and layer dropping are not used."""
+    initialization = import_extra("transformers.initialization", "pretrained", "a pretrained model")
+    with torch.device("meta"), initialization.no_init_weights():
         return kind(kind.config_class.from_dict(config))
 
 
@@ -47,16 +48,16 @@ class PretrainedEncoder(Encoder):
         depth = pretrained.config.num_hidden_layers
         taps, top = [depth], None
         if new_layers is not None:  # The last layer is shaped by the old task, so two earlier ones are heard too.
-            taps, sizes = sorted({round(depth * sixths / 6) for sixths in (4, 5, 6)}), TransformerConfig(**new_layers)
-            top = _NewLayers(
-                sizes, len(taps), width, max(round(sizes.subsampling * FEATURE_SECONDS / frame_seconds), 1)
-            )
+            taps = sorted({round(depth * sixths / 6) for sixths in (4, 5, 6)})
+            sizes = TransformerConfig(**new_layers)
+            stacked = max(round(sizes.subsampling * FEATURE_SECONDS / frame_seconds), 1)
+            top = _NewLayers(sizes, len(taps), width, stacked)
         super().__init__(
             sample_rate=sample_rate,
             width=width if top is None else top.config.width,
             frame_seconds=frame_seconds * (1 if top is None else top.stacked),
         )
-        self.pretrained, self.top, self.depth = pretrained, top, depth
+        self.pretrained, self.top, self.depth = pretrained.eval(), top, depth
         self._taps, self._state_seconds = taps, frame_seconds
         self.frozen_depth: int | None = None  # None if even the front end learns.
 
@@ -101,9 +102,10 @@ class PretrainedEncoder(Encoder):
         state, lengths = self._embed(waveforms, lengths)
         split, valid = self.frozen_depth or 0, valid_frames(lengths, state.shape[1], state.device)
         kept = [state] if split == 0 else []
-        for depth, output in enumerate(self._states(state, valid, range(split)), 1):
-            if depth in self._taps or depth == split:
-                kept.append(output)
+        with without_cudnn_attention(state.device):
+            for depth, output in enumerate(self._states(state, valid, range(split)), 1):
+                if depth in self._taps or depth == split:
+                    kept.append(output)
         return torch.stack(kept, dim=2), lengths
 
     def upper(self, states: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,9 +116,10 @@ class PretrainedEncoder(Encoder):
             states = masked.view(states.shape)
         *tapped, state = states.unbind(2)
         tapped += [state] if split in self._taps else []
-        for depth, output in enumerate(self._states(state, valid, range(split, self.depth)), split + 1):
-            if depth in self._taps:
-                tapped.append(output)
+        with without_cudnn_attention(state.device):
+            for depth, output in enumerate(self._states(state, valid, range(split, self.depth)), split + 1):
+                if depth in self._taps:
+                    tapped.append(output)
         tapped[-1] = self._final_norm()(tapped[-1])
         return (tapped[0], lengths) if self.top is None else self.top(tapped, lengths, valid)
 

@@ -22,9 +22,13 @@ _BUILT_IN: dict[str, type[Encoder]] = {
 _KINDS = dict(_BUILT_IN)
 
 
+def is_built_in(kind: str) -> bool:
+    return kind in _BUILT_IN
+
+
 def register_encoder(kind: str, encoder: type[Encoder]) -> None:
     """Makes `model.encoder.kind=KIND` mean `encoder(**settings)` in this process. A later call replaces an earlier."""
-    if kind in _BUILT_IN:
+    if is_built_in(kind):
         raise UserError(f"the encoder kind {kind!r} is built in; choose another name")
     if not (isinstance(encoder, type) and issubclass(encoder, Encoder)):
         raise UserError(f"the encoder kind {kind!r} must be a subclass of asr_app.Encoder, not {encoder!r}")

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from asr_app.hardware.masks import valid_frames, within_chunks
 from asr_app.model.config import FeatureConfig, TransformerConfig
 from asr_app.model.encoders.base import Encoder
-from asr_app.model.encoders.casting import cast_together, product_dtype
 from asr_app.model.encoders.features import FEATURE_SECONDS, Filterbank, Normalization
-from asr_app.model.encoders.layers import Layer, LayerCache, Subsampling, after, rotary_tables
+from asr_app.model.encoders.layers import Layer, LayerCache, Subsampling, after, product_dtype, rotary_tables
 from asr_app.model.encoders.streams import EncoderStream, take_windows
 
 # oneDNN and cuDNN prepare a kernel for each new shape. With few lengths they find it in their caches.
@@ -36,12 +35,12 @@ class TransformerEncoder(Encoder):
         frame_seconds = FEATURE_SECONDS * config.subsampling
         super().__init__(sample_rate=front_end.sample_rate, width=config.width, frame_seconds=frame_seconds)
         self.config, self.streaming = config, streaming
-        self.filterbank = Filterbank(front_end)
+        with torch.device("cpu"):  # No checkpoint holds its tables, so they must be real in a model built on `meta`.
+            self.filterbank = Filterbank(front_end)
         self.normalization = Normalization(front_end)
         self.subsampling = Subsampling(config, front_end.mel_bins)
         self.layers = nn.ModuleList(Layer(config, streaming) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width)
-        self._products = [[m for m in layer.modules() if isinstance(m, nn.Linear | nn.Conv2d)] for layer in self.layers]
 
     def forward(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
@@ -53,18 +52,17 @@ class TransformerEncoder(Encoder):
 
     def encode_features(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Normalised (B, frames, bins) -> (B, T, width), and the new lengths."""
-        dtype, lowered = self.norm.weight.dtype, product_dtype(self.norm.weight)
+        dtype = self.norm.weight.dtype
         x, lengths = self.subsampling(features.to(dtype), lengths)
         # Under autocast, this keeps the residual sum in fp32. A compiler would give a view a graph of its own.
         x = x.to(dtype, copy=self.training)
         valid = valid_frames(lengths, x.shape[1], x.device)
-        padding, mask, rotary = ~valid[..., None], valid[:, None, None, :], self._rotary(x.shape[1])
+        padding, mask = ~valid[..., None], valid[:, None, None, :]
+        rotary = self._rotary(x.shape[1])
         if self.streaming:
             mask = within_chunks(valid, self.config.chunk_frames, self.config.left_chunks)[:, None]
-        for layer, products in zip(self.layers, self._products, strict=True):
-            # Only in training: threads that share a model for recognition must not see its weights change.
-            with cast_together(products if self.training else (), lowered):
-                x = layer(x, padding, mask, rotary)
+        for layer in self.layers:
+            x = layer(x, padding, mask, rotary)
         return self.norm(x), lengths
 
     def empty_state(self, batch: int) -> ChunkState:
@@ -98,7 +96,8 @@ class TransformerEncoder(Encoder):
 
     def _rotary(self, frames: int) -> tuple[Tensor, Tensor]:
         cos, sin = rotary_tables(frames, self.width // self.config.heads, self.norm.weight.device)
-        return cos.to(dtype := product_dtype(self.norm.weight)), sin.to(dtype)
+        dtype = product_dtype(self.norm.weight)
+        return cos.to(dtype), sin.to(dtype)
 
     def fit_front_end(self, utterances: Iterable[Tensor]) -> None:
         features = (self.filterbank(samples[None], torch.tensor([len(samples)]))[0][0] for samples in utterances)
@@ -131,8 +130,7 @@ class TransformerEncoder(Encoder):
         Dropout stays between them, and so draws what it draws without them. So does the depthwise convolution, for
         which the compiler would want a graph for each length.
         """
-        for layer, products in zip(self.layers, self._products, strict=True):
-            products.clear()  # The compiler places its own casts.
+        for layer in self.layers:
             for name in ("attention", "feedforward"):
                 getattr(layer, name).compile(dynamic=True)
             for name in ("gated", "projected") if layer.convolution is not None else ():

@@ -24,7 +24,6 @@ class Wav2Vec2Encoder(PretrainedEncoder):
         super().__init__(
             pretrained, sample_rate, sizes.hidden_size, math.prod(sizes.conv_stride) / sample_rate, new_layers
         )
-        pretrained.feature_extractor._requires_grad = False  # Or it would ask for the waveform's gradient.
         self._normalize, self._norm_is_last = normalize, sizes.do_stable_layer_norm
         self._is_wavlm = sizes.model_type == "wavlm"
         self._one_frame = 1 + sum(

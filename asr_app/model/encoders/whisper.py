@@ -19,7 +19,7 @@ class WhisperEncoder(PretrainedEncoder):
     def __init__(self, config: dict[str, Any], new_layers: dict[str, Any] | None) -> None:
         pretrained = without_weights(import_transformers().models.whisper.modeling_whisper.WhisperEncoder, config)
         super().__init__(pretrained, _RATE, pretrained.config.d_model, 2 * _SHIFT / _RATE, new_layers)
-        self.mel = MelPower(_RATE, torch.hann_window(_WINDOW), _WINDOW, _SHIFT, pretrained.config.num_mel_bins)
+        self.mel = MelPower(_RATE, _WINDOW, True, _WINDOW, _SHIFT, pretrained.config.num_mel_bins)
 
     @property
     def layers(self) -> nn.ModuleList:

@@ -46,11 +46,9 @@ class Pool:
         self._model, self._asked = model, asked
         present = {"ctc_weight": "ctc" in model.heads, "lm_weight": bool(asked.lm), "lm_bonus": bool(asked.lm)}
         self._grid = {key: _GRID[key] if key in free and present[key] else [getattr(asked, key)] for key in WEIGHTS}
-        if (
-            len(self._grid["ctc_weight"]) > 1
-            and asked.resolved(model.heads.keys(), model.architecture.is_greedy).kind == "greedy"
-        ):
-            self._grid["ctc_weight"] = [None] if model.architecture.is_greedy else [1.0, None]
+        is_greedy = asked.resolved(model.heads.keys(), model.traits.is_greedy).kind == "greedy"
+        if is_greedy and len(self._grid["ctc_weight"]) > 1:
+            self._grid["ctc_weight"] = [None] if model.traits.is_greedy else [1.0, None]
         self.has_choices = any(len(values) > 1 for values in self._grid.values())
         leads = {self._ctc_share(weight) > 0.5 for weight in self._grid["ctc_weight"]}
         proposers = [
@@ -81,7 +79,7 @@ class Pool:
             self._rows.append(torch.stack([part.double() for part in (*scores, (rows != BLANK).sum(1), errors)], dim=1))
 
     def best_settings(self) -> list[DecodingConfig]:
-        """The best for each head that may lead the search, the better one first."""
+        """The best for each head that may lead the search, the better one first, and then the untuned ones."""
         if not self._rows:
             return [self._asked]
         table = pad_sequence(self._rows, batch_first=True)
@@ -95,7 +93,8 @@ class Pool:
         for values in sorted(risks, key=risks.__getitem__):
             changes = dict(zip(WEIGHTS, values, strict=True))
             best.setdefault(self._ctc_share(values[0]) > 0.5, replace(self._asked, **changes))  # type: ignore[arg-type]
-        return list(best.values())
+        tuned = list(best.values())
+        return tuned if self._asked in tuned else [*tuned, self._asked]
 
     def _ctc_share(self, weight: float | None) -> float:
         return weight if weight is not None else 0.0 if self._asked.kind == "greedy" else RERANKING_WEIGHT

@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 import tempfile
+import zipfile
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from asr_app.augmentation.config import AugmentationConfig
 from asr_app.augmentation.speed import perturb_speed
 from asr_app.batching.batch import Batch, pad_rows
 from asr_app.errors import UserError
-from asr_app.model.encoders.casting import product_dtype
+from asr_app.model.encoders.layers import product_dtype
 from asr_app.model.encoders.pretrained import PretrainedEncoder
 from asr_app.model.transducer import Transducer
 from asr_app.paths import cache_folder, user_path
@@ -66,12 +67,13 @@ class FrameCache:
     def _state(self, samples: Tensor, speed: float, speeds: list[float]) -> Tensor:
         """A miss also fills in the other speeds, so that only the first epoch is slow."""
         name = hashlib.blake2b(samples.numpy().tobytes(), digest_size=16).hexdigest()
-        paths = {each: self._folder() / name[:2] / f"{name}-{each:g}.npy" for each in speeds}
+        paths = {each: self._folder() / name[:2] / f"{name}-{each:g}.npz" for each in speeds}
         try:
-            return torch.from_numpy(np.load(paths[speed]))
+            with paths[speed].open("rb") as file:  # The archive's checksum is verified as it is read.
+                return torch.from_numpy(np.load(file)["state"])
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except (OSError, ValueError, EOFError):
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             log.warning("%s is damaged, so it is computed again.", paths[speed])
         wanted = {each: path for each, path in paths.items() if each == speed or not path.exists()}
         return {each: self._computed(samples, each, path) for each, path in wanted.items()}[speed]
@@ -82,7 +84,8 @@ class FrameCache:
             played = perturb_speed(samples[None].to(self._weight.device), torch.tensor([len(samples)]), [speed])
             states, (length,) = self._encoder.lower(*played)
         state = states[0, :length].float().cpu()
-        state = rounded if (rounded := state.half()).isfinite().all() else state
+        if state.half().isfinite().all():
+            state = state.half()
         if state.isfinite().all():
             self._write(path, state)
         return state
@@ -111,8 +114,11 @@ class FrameCache:
                     f"may need {self._reserve / 1e6:,.0f}. {_REMEDY}"
                 )
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                np.save(written := Path(scratch) / "new.npy", state.numpy())
+                written = Path(scratch) / "new.npz"
+                np.savez(written, state=state.numpy())
                 written.replace(path)
+        except FileNotFoundError:
+            pass  # The folder has just been deleted, as it may be. The state is computed again when it is needed.
         except OSError as error:
             raise UserError(f"the cache in {self._root} cannot be written ({error}). {_REMEDY}") from None
 

@@ -7,19 +7,25 @@ import torch
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.errors import UserError
 from asr_app.model.encoders.lora import add_lora, as_adapted, is_factor
-from asr_app.model.encoders.pretrained import PretrainedEncoder
+from asr_app.model.encoders.pretrained import PRETRAINED_PART, PretrainedEncoder
 from asr_app.model.transducer import Transducer
 from asr_app.training.config import AdaptationConfig, OptimizerConfig, flatten
 
-PRETRAINED_PART = "encoder.pretrained"
 
-
-def adapted_model(origin: Checkpoint, config: AdaptationConfig, seed: int, dtype: torch.dtype) -> Transducer:
+def stored_model(origin: Checkpoint, config: AdaptationConfig, seed: int, dtype: torch.dtype) -> Transducer:
     """With the weights that training goes on from."""
     model = origin.model_with({name: w for name, w in origin.weights.items() if not is_factor(name)}, dtype)
-    if not isinstance(encoder := model.encoder, PretrainedEncoder):
-        return model
-    layers = 0 if config.method == "frozen" else encoder.depth if config.layers == "all" else int(config.layers or 0)
+    choose_what_learns(model, config, seed)
+    if config.method == "lora":
+        model.load_state_dict(as_adapted(origin.weights, model) or {})
+    return model
+
+
+def choose_what_learns(model: Transducer, config: AdaptationConfig, seed: int) -> None:
+    encoder = model.encoder
+    if not isinstance(encoder, PretrainedEncoder):
+        return
+    layers = encoder.depth if config.layers == "all" else int(config.layers or 0)
     if layers > encoder.depth:
         raise UserError(f"adaptation.layers is {layers}, but the encoder has {encoder.depth}; give that many, or all")
     encoder.freeze_below(None if (config.method, config.layers) == ("tune", "all") else encoder.depth - layers)
@@ -27,8 +33,9 @@ def adapted_model(origin: Checkpoint, config: AdaptationConfig, seed: int, dtype
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             add_lora(encoder, config.lora_rank)
-        model.load_state_dict(as_adapted(origin.weights, model) or {})
-    return model
+    for weight in model.parameters():
+        if weight.requires_grad:  # It leaves the start's own memory, so that the start stays as it was.
+            weight.data = weight.data.clone()
 
 
 def fixed_weights(model: Transducer) -> list[str]:

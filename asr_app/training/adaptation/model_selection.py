@@ -1,149 +1,122 @@
-"""A run's end: validation chooses how far to trust each head and the language model, or keeps the starting model."""
+"""A run's end: validation chooses the weights and the decoding settings, scored as users would find them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from asr_app.batching.dataset import BatchRequest, unwrap
-from asr_app.batching.plan import plan_batches
-from asr_app.checkpoint.file import Checkpoint, load_checkpoint, ngrams_from_tensors
-from asr_app.corpus.utterances import Corpus
+from asr_app.checkpoint.file import Checkpoint
+from asr_app.checkpoint.training_state import StartingModel
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.search import Search
-from asr_app.hardware.memory import explaining_memory_errors
-from asr_app.hardware.precision import Precision
-from asr_app.metrics.text import word_errors
 from asr_app.model.encoders.lora import is_factor, merged
-from asr_app.progress import ShowProgress
-from asr_app.training.adaptation.decoding_weights import WEIGHTS, Pool
+from asr_app.training.adaptation.decoding_weights import WEIGHTS
+from asr_app.training.adaptation.validation import Trial, Validation
 from asr_app.training.recipe import Recipe
-from asr_app.training.state.folder import RunFolder
-from asr_app.training.state.resume import InitialState
 
 log = logging.getLogger(__name__)
 
 _TRAINED_SHARE = 0.75
-_SAMPLE_SECONDS = 1800  # Of validation, whose frames are held in memory while the weights are chosen.
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class Selection:
+    checkpoint: Checkpoint  # With the decoding settings that were chosen for it.
     wer: float
-    checkpoint: Checkpoint
-    decoding: DecodingConfig
+    is_trained: bool  # Whether its weights are the best trained ones.
 
 
-def calibrate(
-    recipe: Recipe,
-    initial: InitialState,
-    folder: RunFolder,
-    device: torch.device,
-    precision: Precision,
-    show: ShowProgress,
-) -> tuple[float, DecodingConfig]:
-    """Rewrites the best checkpoint. Returns its validation WER and its decoding settings."""
-    origin, valid = initial.checkpoint, initial.splits.valid
-    free = [key for key in WEIGHTS if not recipe.chose(f"decoding.{key}")]
-    best = replace(load_checkpoint(folder.path), language_model=origin.language_model)
-    remedy = f"Lower batch.max_seconds (now {recipe.batch.max_seconds:g}), and run it again"
-    with torch.no_grad(), explaining_memory_errors("a validation batch", remedy), precision.context(device):
-        candidates = _Validation(best, valid, recipe, device, precision, show).candidates(recipe.decoding, free)
-        start = (origin.adaptation or {}).get("start")
-        # A rerun finds weights that have been through this, and must not blend them again.
-        if start and origin.model.keeps_ctc_head and recipe.adaptation.method != "frozen" and not best.adaptation:
-            blend = replace(best, weights=_blended(start["weights"], best), averaged_weights=None)
-            candidates += _Validation(blend, valid, recipe, device, precision, show).candidates(recipe.decoding, free)
-        trained = len(candidates)
-        if start:
-            weights = {name: weight for name, weight in origin.weights.items() if not is_factor(name)} | start[
-                "weights"
-            ]
-            first = replace(best, weights=weights, averaged_weights=None)
-            as_it_was = replace(first, language_model=ngrams_from_tensors(start["language_model"]))
-            validation = _Validation(first, valid, recipe, device, precision, show)
-            # The start's other head may be untrained, so it keeps its own mixture.
-            own = DecodingConfig(**start["decoding"])
-            keeps = "ctc_weight" in free and (own.ctc_leads or recipe.decoding.kind != "greedy")
-            asked = replace(recipe.decoding, ctc_weight=own.ctc_weight) if keeps else recipe.decoding
-            candidates += validation.candidates(asked, [key for key in free if key != "ctc_weight"])
-            candidates += validation.scored(as_it_was, [own])
-    place, chosen = min(enumerate(candidates), key=lambda pair: pair[1].wer)
-    folder.save_best(replace(chosen.checkpoint, decoding=asdict(chosen.decoding)), is_calibrated=True)
-    if place >= trained:
+def select_model(
+    recipe: Recipe, trained: Checkpoint, start: StartingModel | None, validation_of: Callable[[Checkpoint], Validation]
+) -> Selection:
+    """`trained.decoding` are the untuned settings. They and the start are candidates, so neither is ever better."""
+    asked = DecodingConfig(**trained.decoding)
+    is_tuned = trained.model.is_pretrained or asked.lm is not None
+    free = [key for key in WEIGHTS if is_tuned and not recipe.chose(f"decoding.{key}")]
+    selections = []
+    for candidate in _trained_candidates(recipe, trained, start):
+        trials = validation_of(candidate).trials(asked, free)
+        selections.append(_best_of(candidate, trials, candidate is trained))
+    best_trained = min(selection.wer for selection in selections)
+    before = _why_the_start_is_not_scored(recipe, trained)
+    if start is not None:
+        first = _with_weights_of(start, trained)
+        trials = _trials_of_the_start(validation_of(first), start, asked, free)
+        selections.append(_best_of(first, trials, False))
+        before = f"{100 * trials[-1].wer:.2f}%"
+    chosen = min(selections, key=lambda selection: selection.wer)
+    if chosen.wer < best_trained:
         log.warning(
             "Training did not improve on the starting weights (at best %.2f%% on validation), so the best checkpoint "
-            "keeps those. The trained ones are in checkpoints/last.ckpt.",
-            100 * min(candidate.wer for candidate in candidates[:trained]),
+            "keeps those. The best trained ones are in checkpoints/trained.ckpt.",
+            100 * best_trained,
         )
-    given = {key: value for key, value in vars(recipe.decoding).items() if recipe.chose(f"decoding.{key}")}
-    if unused := [f"decoding.{key}" for key, value in given.items() if value != getattr(chosen.decoding, key)]:
-        log.warning("The starting model does better with its own search, so %s is not stored.", ", ".join(unused))
-    shown = ("kind", *(WEIGHTS if chosen.decoding.lm else WEIGHTS[:1]))
-    log.info("Chosen on validation: %s.", " ".join(f"decoding.{key}={getattr(chosen.decoding, key)}" for key in shown))
-    before = f"{100 * candidates[-1].wer:.2f}%" if start else "none, as it could not write this text"
-    log.info("Validation WER: the starting model %s; the final model %.2f%%.", before, 100 * chosen.wer)
-    return chosen.wer, chosen.decoding
+    if is_tuned:
+        _report_settings(recipe, asked, DecodingConfig(**chosen.checkpoint.decoding))
+    comparison = "" if recipe.init_from is None else f"the starting model {before}; "
+    log.info("Validation WER: %sthe final model %.2f%%.", comparison, 100 * chosen.wer)
+    return chosen
 
 
-def _blended(start: dict[str, Tensor], best: Checkpoint) -> dict[str, Tensor]:
+def _trained_candidates(recipe: Recipe, trained: Checkpoint, start: StartingModel | None) -> Iterator[Checkpoint]:
+    yield trained
+    if start is not None and trained.traits.ctc_leads and recipe.adaptation.method != "frozen":
+        yield replace(trained, weights=_blended(start.weights, trained), averaged_weights=None)
+
+
+def _blended(start: dict[str, Tensor], trained: Checkpoint) -> dict[str, Tensor]:
     """The pretrained parts, taken a little way back to their start, which restores some of the words that they knew."""
-    weights = merged(best.averaged_weights or best.weights)
-    for name, trained in weights.items():
-        if name.startswith(("encoder.", "heads.ctc.")) and trained.is_floating_point():
-            weights[name] = start.get(name, best.weights[name]).to(trained).lerp(trained, _TRAINED_SHARE)
+    weights = merged(trained.averaged_weights or trained.weights)
+    for name, weight in weights.items():
+        first = start.get(name, trained.weights[name])
+        if name.startswith(("encoder.", "heads.ctc.")) and weight.is_floating_point() and not first.equal(weight):
+            weights[name] = first.to(weight).lerp(weight, _TRAINED_SHARE)
     return weights
 
 
-class _Validation:
-    """The validation set, as one set of weights hears it."""
+def _with_weights_of(start: StartingModel, trained: Checkpoint) -> Checkpoint:
+    unchanged = {name: weight for name, weight in trained.weights.items() if not is_factor(name)}
+    return replace(trained, weights=unchanged | start.weights, averaged_weights=None, traits=start.traits)
 
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        corpus: Corpus,
-        recipe: Recipe,
-        device: torch.device,
-        precision: Precision,
-        show: ShowProgress,
-    ) -> None:
-        self._checkpoint, self._device, self._show = checkpoint, device, show
-        self._model = checkpoint.build_model(precision.weights).to(device)
-        self._dataset = checkpoint.dataset(corpus, self._model)
-        self._plan = plan_batches(corpus.durations, self._dataset.token_counts(), recipe.batch, self._model.frame_rate)
-        count = int(np.ceil(len(self._plan) * min(_SAMPLE_SECONDS / corpus.durations.sum(), 1)))
-        self._sample: dict[int, Any] = dict.fromkeys(np.linspace(0, len(self._plan) - 1, count).astype(int).tolist())
 
-    def candidates(self, asked: DecodingConfig, free: list[str]) -> list[_Candidate]:
-        """The most promising first."""
-        pool = Pool(self._model, self._checkpoint.tokenizer, self._checkpoint.normalizer, asked, free)
-        for batch in self._batches("Weighing the heads", list(self._sample)) if pool.has_choices else ():
-            pool.add(*batch, self._checkpoint.scored_text)
-        return self.scored(self._checkpoint, pool.best_settings())
+def _trials_of_the_start(
+    validation: Validation, start: StartingModel, asked: DecodingConfig, free: list[str]
+) -> list[Trial]:
+    """The last is the start as it was. Its other head may be untrained, so it always keeps its own mixture."""
+    own = DecodingConfig(**start.decoding)
+    if start.language_model is None:
+        own = replace(own, lm=None)
+    if "ctc_weight" in free and (own.ctc_leads or asked.kind != "greedy"):
+        asked = replace(asked, ctc_weight=own.ctc_weight)
+    return validation.trials(asked, [key for key in free if key != "ctc_weight"], (own, start.language_model))
 
-    def scored(self, checkpoint: Checkpoint, settings: list[DecodingConfig]) -> list[_Candidate]:
-        """By the real searches, on the whole set. `checkpoint` may have another language model."""
-        tokenizer, self._model.ngrams = checkpoint.tokenizer, checkpoint.language_model
-        searches = [Search(self._model, tokenizer, checkpoint.normalizer, config) for config in settings]
-        references: list[str] = []
-        texts: list[list[str]] = [[] for _ in settings]
-        for encoded, lengths, batch_texts in self._batches("Validating", list(range(len(self._plan)))):
-            references += batch_texts
-            for search, found in zip(searches, texts, strict=True):
-                found += map(checkpoint.scored_text, search(encoded, lengths)[0].token_lists())
-        rates = (word_errors(found, references).rate for found in texts)
-        return [_Candidate(rate, checkpoint, config) for rate, config in zip(rates, settings, strict=True)]
 
-    def _batches(self, description: str, places: list[int]) -> Iterator[tuple[Tensor, Tensor, tuple[str, ...]]]:
-        for done, place in enumerate(places, 1):
-            if (heard := self._sample.get(place)) is None:
-                batch = unwrap(self._dataset[BatchRequest(self._plan[place])]).to(self._device)
-                heard = *self._model.encode(batch.waveforms, batch.waveform_lengths), batch.texts
-            if place in self._sample:
-                self._sample[place] = heard
-            yield heard
-            self._show(description, done, len(places))
+def _best_of(candidate: Checkpoint, trials: list[Trial], is_trained: bool) -> Selection:
+    best = min(trials, key=lambda trial: trial.wer)  # Of equals the first, which has the language model.
+    alone = None
+    if best.decoding.lm is not None:
+        alone = asdict(
+            min((trial for trial in trials if trial.decoding.lm is None), key=lambda trial: trial.wer).decoding
+        )
+    settled = replace(candidate, decoding=asdict(best.decoding), decoding_alone=alone, language_model=best.ngrams)
+    return Selection(settled, best.wer, is_trained)
+
+
+def _why_the_start_is_not_scored(recipe: Recipe, trained: Checkpoint) -> str:
+    if not trained.model.is_pretrained:
+        return "is not scored, as only a pretrained one can take the trained one's place"
+    if recipe.init_tokenizer == "new":
+        return "is not scored, as its tokenizer was replaced"
+    return "is not scored, as the run's output layers are not its own"
+
+
+def _report_settings(recipe: Recipe, asked: DecodingConfig, chosen: DecodingConfig) -> None:
+    lost = [
+        f"decoding.{key}"
+        for key, value in vars(asked).items()
+        if recipe.chose(f"decoding.{key}") and value != getattr(chosen, key)
+    ]
+    if lost:
+        log.warning("Validation does better with other settings, so %s is not stored.", ", ".join(lost))
+    shown = ("kind", "lm", *(WEIGHTS if chosen.lm else WEIGHTS[:1]))
+    log.info("Chosen on validation: %s.", " ".join(f"decoding.{key}={getattr(chosen, key)}" for key in shown))

@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 from asr_app.errors import UserError
+from asr_app.torch_private import compiler_failure, compiling_for_any_sizes
 
 
 class Compiling(Callback):
@@ -27,14 +28,10 @@ class Compiling(Callback):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        from torch._dynamo.exc import BackendCompilerFailed
-        from torch.fx.experimental import _config as shapes
-
         try:
-            # Or a first batch in which two sizes happen to be equal would give a graph for only such batches.
-            with shapes.patch(use_duck_shape=False), self._eager:  # type: ignore[attr-defined]
+            with compiling_for_any_sizes(), self._eager:
                 yield
-        except BackendCompilerFailed as error:
+        except compiler_failure() as error:
             raise UserError(
                 "trainer.compile=true failed; it needs a C++ compiler, and Triton on a GPU. The run resumes without "
                 f"it. ({str(error).strip().splitlines()[0]})"

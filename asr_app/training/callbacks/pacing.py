@@ -6,6 +6,7 @@ from typing import Any
 from lightning.pytorch import Callback
 
 from asr_app.training.config import TrainerConfig
+from asr_app.training.launch.lightning_private import set_counters, skip_sigterm_broadcast, validate_now
 
 
 class Pacing(Callback):
@@ -16,23 +17,19 @@ class Pacing(Callback):
 
     def prepare(self, trainer: Any, module: Any) -> None:
         """Call before `fit`."""
-        progress, data, loop = module.progress, module.data, trainer.fit_loop
+        progress, data = module.progress, module.data
         module.run_length = self._config.max_epochs, self._config.max_steps
         data.trainer = trainer
         data.train_limit, data.valid_limit = self._config.limit_train_batches, self._config.limit_val_batches
         if data.end_epoch_if_done():  # It was stored by format 1, or with a higher limit.
             progress.validation_due = progress.validated_step != progress.step
-        epochs = loop.epoch_progress.current
-        epochs.ready = epochs.started = epochs.processed = epochs.completed = progress.epoch
-        loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed = progress.step
-        loop.epoch_loop._batches_that_stepped = progress.step
-        # Signals travel with the guard's sums. Lightning's own check would make the host wait twice in each batch.
-        loop.epoch_loop._broadcast_sigterm_tensor = lambda: None
+        set_counters(trainer, progress.epoch, progress.step)
+        skip_sigterm_broadcast(trainer)  # Signals travel with the guard's sums.
 
     def catch_up(self, trainer: Any, module: Any) -> None:
-        """Runs a validation that a stopped run still owes. Lightning itself validates only after a batch."""
+        """Runs a validation that a stopped run still owes."""
         if module.progress.validation_due or self._config.has_run_its_length(module.progress):
-            _validate(trainer)
+            validate_now(trainer)
 
     def finish_abrupt_stop(self, trainer: Any, module: Any) -> bool:
         """Whether a callback ended the run between two epochs, where no validation follows. If so, it gets its last."""
@@ -41,7 +38,7 @@ class Pacing(Callback):
             return False
         progress.stopped_by = self._digest
         if progress.validated_step != progress.step:
-            _validate(trainer)
+            validate_now(trainer)
         return True
 
     def on_train_batch_start(self, trainer: Any, module: Any, *_: Any) -> None:
@@ -69,9 +66,3 @@ class Pacing(Callback):
             progress.stopped_by = self._digest
         progress.validated_step, progress.validation_due = progress.step, False
         trainer.should_stop = self._config.is_finished(progress)
-
-
-def _validate(trainer: Any) -> None:
-    trainer.validating = True
-    trainer.fit_loop.epoch_loop.val_loop.run()
-    trainer.training = True

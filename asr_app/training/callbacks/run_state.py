@@ -11,40 +11,31 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
 from asr_app.checkpoint.file import Checkpoint
+from asr_app.checkpoint.training_state import TrainingState
 from asr_app.errors import UserError
+from asr_app.torch_private import with_growth_interval
 
 
 class RunState(Callback):
     """Restores it at the start, and gathers it on request.
 
     Args:
-        fixed: The entries that do not change as the run goes.
         callbacks: The user's, whose states are kept under their names in the config.
     """
 
-    def __init__(
-        self,
-        stored: dict[str, Any] | None,
-        fixed: dict[str, Any],
-        callbacks: Mapping[str, Callback],
-        growth_interval: int,
-    ) -> None:
-        self._stored, self._fixed, self._callbacks, self._growth_interval = stored, fixed, callbacks, growth_interval
+    def __init__(self, state: TrainingState, callbacks: Mapping[str, Callback], growth_interval: int) -> None:
+        self._state, self._callbacks, self._growth_interval = state, callbacks, growth_interval
         self._before_validation: dict[str, Any] | None = None
 
     def on_fit_start(self, trainer: Any, _: Any) -> None:
-        stored, self._stored = self._stored, None
-        if stored is None:
-            return
-        trainer.optimizers[0].load_moments(stored["optimizer"])
-        if scaler := stored["scaler"]:
-            tracker = min(scaler["_growth_tracker"], self._growth_interval - 1)
-            growth = {"growth_interval": self._growth_interval, "_growth_tracker": tracker}
-            trainer.precision_plugin.load_state_dict(scaler | growth)
+        stored = self._state
+        trainer.optimizers[0].load_moments(stored.optimizer)
+        if stored.scaler:
+            trainer.precision_plugin.load_state_dict(with_growth_interval(stored.scaler, self._growth_interval))
         # A callback may watch one of these, and a validation that is owed comes before any step.
-        trainer.callback_metrics.update({tag: torch.tensor(value) for tag, value in stored.get("metrics", {}).items()})
+        trainer.callback_metrics.update({tag: torch.tensor(value) for tag, value in stored.metrics.items()})
         for name, callback in self._callbacks.items():
-            if state := stored["callbacks"].get(name):
+            if state := stored.callbacks.get(name):
                 _restore(name, callback, state)
 
     def on_validation_start(self, trainer: Trainer, module: Any) -> None:
@@ -52,15 +43,14 @@ class RunState(Callback):
         self._before_validation = None if module.progress.validation_due else self._callback_states()
 
     def gather(self, trainer: Any, module: Any) -> Checkpoint:
-        training = self._fixed | {
-            "progress": asdict(module.progress),
-            "optimizer": trainer.optimizers[0].moments(),
-            "scaler": trainer.precision_plugin.state_dict(),
-            "metrics": {
-                tag: float(value) for tag, value in trainer.callback_metrics.items() if tag.startswith("train/")
-            },
-            "callbacks": self._before_validation or self._callback_states(),
-        }
+        training = replace(
+            self._state,
+            progress=asdict(module.progress),
+            optimizer=trainer.optimizers[0].moments(),
+            scaler=trainer.precision_plugin.state_dict(),
+            metrics={tag: float(value) for tag, value in trainer.callback_metrics.items() if tag.startswith("train/")},
+            callbacks=self._before_validation or self._callback_states(),
+        )
         return replace(module.checkpoint(), training=training)
 
     def _callback_states(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from lightning.pytorch.plugins import environments
 
 from asr_app.errors import UserError
 from asr_app.training.config import TrainerConfig
+from asr_app.training.launch.lightning_private import UncheckedSlurmEnvironment
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +25,8 @@ class Layout:
     launched: bool  # Whether torchrun or srun has started every rank. Otherwise the first starts the others.
 
 
-class _SrunEnvironment(environments.SLURMEnvironment):
-    """Goes by the step. Lightning's goes by the job, needs --ntasks-per-node, and ignores a job named bash."""
-
-    @staticmethod
-    def _validate_srun_used() -> None:
-        pass
-
-    @staticmethod
-    def _validate_srun_variables() -> None:
-        pass
-
-    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
-        pass
+class _SrunEnvironment(UncheckedSlurmEnvironment):
+    """Goes by the step, where Lightning's goes by the job."""
 
     def world_size(self) -> int:
         return _count("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
@@ -57,22 +47,23 @@ def find_layout(config: TrainerConfig, device: torch.device) -> Layout:
     launcher = _launcher()
     devices, nodes = (launcher.devices, launcher.nodes) if launcher else (gpus or 1, 1)
     count = len(config.devices) if isinstance(config.devices, list) else config.devices
-    wanted = devices if count == "auto" else count, nodes if config.num_nodes == "auto" else config.num_nodes
-    if launcher and (devices, nodes) != wanted:
+    wanted_devices = devices if count == "auto" else count
+    wanted_nodes = nodes if config.num_nodes == "auto" else config.num_nodes
+    if launcher and (devices, nodes) != (wanted_devices, wanted_nodes):
         raise UserError(
             f"the launcher started {devices} processes on each of {nodes} nodes, but trainer.devices={config.devices} "
             f"and trainer.num_nodes={config.num_nodes}; use trainer=ddp, which follows the launcher"
         )
-    if gpus is not None and wanted[0] > gpus:
+    if gpus is not None and wanted_devices > gpus:
         if launcher and isinstance(launcher.environment, _SrunEnvironment):
             raise UserError(
                 f"{devices} tasks share this node, but each sees {gpus} GPUs, and NCCL needs each to see them all; ask "
                 f"for --gpus-per-node={devices} in place of --gpus-per-task, or add --gpu-bind=none"
             )
-        raise UserError(f"trainer.devices={wanted[0]}, but torch sees {gpus} GPUs")
+        raise UserError(f"trainer.devices={wanted_devices}, but torch sees {gpus} GPUs")
     if launcher is None:
-        _check_unlaunched_job(config, wanted[1])
-    return launcher or Layout(*wanted, environments.LightningEnvironment(), launched=False)
+        _check_unlaunched_job(config, wanted_nodes)
+    return launcher or Layout(wanted_devices, wanted_nodes, environments.LightningEnvironment(), launched=False)
 
 
 def _launcher() -> Layout | None:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import loggers
-from lightning.pytorch.loggers.csv_logs import ExperimentWriter
 
 from asr_app.errors import UserError
 from asr_app.training.config import flatten
+from asr_app.training.launch.lightning_private import append_to_metrics
 
 
 def require_installed(kind: str) -> None:
@@ -49,32 +49,25 @@ def _tensorboard(folder: Path, step: int, _: Any, options: dict[str, Any]) -> lo
     return logger
 
 
-class _AppendingWriter(ExperimentWriter):
-    """Lightning's deletes the metrics.csv that it finds."""
-
-    def _check_log_dir_exists(self) -> None:
-        pass
-
-    def keep_rows_to(self, step: int) -> None:
-        if not (path := Path(self.metrics_file_path)).exists():
-            return
-        temporary = path.with_suffix(".partial")
-        with path.open(newline="", encoding="utf-8-sig") as old, temporary.open("w", newline="") as new:
-            rows = csv.DictReader(old)
-            self.metrics_keys = list(rows.fieldnames or ["step"])
-            if "step" not in self.metrics_keys:
-                raise ValueError(f"{path} is not as the run wrote it; move it away")
-            writer = csv.DictWriter(new, self.metrics_keys)
-            writer.writeheader()
-            writer.writerows(row for row in rows if row["step"] and int(row["step"]) <= step)  # A kill can cut a row.
-        temporary.replace(path)
-
-
 def _csv(folder: Path, step: int, _: Any, options: dict[str, Any]) -> loggers.Logger:
-    logger, writer = loggers.CSVLogger(folder, "", "", **options), _AppendingWriter(str(folder))
-    writer.keep_rows_to(step)
-    logger._experiment = writer
+    logger, path = loggers.CSVLogger(folder, "", "", **options), folder / "metrics.csv"
+    append_to_metrics(logger, _keep_rows_to(step, path) if path.exists() else [])
     return logger
+
+
+def _keep_rows_to(step: int, path: Path) -> list[str]:
+    """Returns the file's columns."""
+    temporary = path.with_suffix(".partial")
+    with path.open(newline="", encoding="utf-8-sig") as old, temporary.open("w", newline="") as new:
+        rows = csv.DictReader(old)
+        columns = list(rows.fieldnames or ["step"])
+        if "step" not in columns:
+            raise ValueError(f"{path} is not as the run wrote it; move it away")
+        writer = csv.DictWriter(new, columns)
+        writer.writeheader()
+        writer.writerows(row for row in rows if row["step"] and int(row["step"]) <= step)  # A kill can cut a row.
+    temporary.replace(path)
+    return columns
 
 
 def _wandb(folder: Path, _: int, settings: dict[str, Any], options: dict[str, Any]) -> loggers.Logger:

@@ -18,18 +18,19 @@ from asr_app.errors import UserError
 T = TypeVar("T")
 
 
-def once(trainer: Trainer, work: Callable[[], T]) -> T:
-    """Does `work` on rank 0, and gives every rank its result or its error."""
+def once(trainer: Trainer, work: Callable[[], T], for_others: Callable[[T], T]) -> T:
+    """Does `work` on rank 0. The other ranks get its error, or what `for_others` makes of its result."""
     outcome: T | UserError | None = None
     if trainer.is_global_zero:
         try:
             outcome = work()
         except UserError as error:
             outcome = error
-    shared: Any = trainer.strategy.broadcast(outcome)
-    if isinstance(shared, UserError):
-        raise shared
-    return shared
+    sent = outcome if outcome is None or isinstance(outcome, UserError) else for_others(outcome)
+    received: Any = trainer.strategy.broadcast(sent)
+    if isinstance(received, UserError):
+        raise received
+    return received if outcome is None else outcome
 
 
 def sum_over_ranks(trainer: Trainer, values: torch.Tensor) -> torch.Tensor:

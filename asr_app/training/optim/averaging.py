@@ -6,6 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from asr_app.torch_private import foreach_copy_, foreach_lerp_
+
 
 class WeightCopies(nn.Module):
     """They follow the model to a device, but not to a dtype, and are in the state dict beside it.
@@ -48,18 +50,18 @@ class WeightCopies(nn.Module):
 
     def update_average(self, decay: float, updates: int) -> None:
         decay = min(decay, updates / (updates + 9))  # A young average follows closely, to forget its start.
-        torch._foreach_lerp_(list(self._average.values()), [self._masters[name] for name in self._average], 1 - decay)
+        foreach_lerp_(list(self._average.values()), [self._masters[name] for name in self._average], 1 - decay)
 
     def lend_average(self) -> None:
         """Puts the average in the model's parameters, until `take_back`."""
         if self._average and self._lent is None:
             weights = self._averaged_parameters()
             self._lent = [weight.clone() for weight in weights]
-            torch._foreach_copy_(weights, list(self._average.values()))
+            foreach_copy_(weights, list(self._average.values()))
 
     def take_back(self) -> None:
         if self._lent is not None:
-            torch._foreach_copy_(self._averaged_parameters(), self._lent)
+            foreach_copy_(self._averaged_parameters(), self._lent)
             self._lent = None
 
     def state_dicts(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

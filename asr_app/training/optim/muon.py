@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from asr_app.hardware.devices import has_bfloat16_instructions
+from asr_app.torch_private import foreach_add_, foreach_lerp, foreach_lerp_, foreach_mul_
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
@@ -21,16 +22,16 @@ _ADAMW_RMS = 0.2  # Of a typical AdamW update. Matching it lets both share one l
 def muon_step(weights: list[Tensor], momenta: list[Tensor], lr: float, weight_decay: float) -> None:
     """Updates matrices of one shape or its transpose, and their momenta, from their `grad`."""
     gradients: list[Any] = [weight.grad for weight in weights]
-    torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-    updates = torch._foreach_lerp(gradients, momenta, _MOMENTUM)  # Nesterov's.
+    foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+    updates = foreach_lerp(gradients, momenta, _MOMENTUM)  # Nesterov's.
     tall = [len(weight) > weight.shape[1] for weight in weights]
     wide = _orthogonalize(torch.stack([u.T if turn else u for u, turn in zip(updates, tall, strict=True)]))
     # One launch serves all the weights only if each update has its weight's dtype and layout.
     wide = wide.to(weights[0].dtype)
     turned = wide.mT.contiguous() if any(tall) and not wide.is_cpu else wide.mT
     updates = tuple((turned if turn else wide)[place] for place, turn in enumerate(tall))
-    torch._foreach_mul_(weights, 1 - lr * weight_decay)
-    torch._foreach_add_(weights, updates, alpha=-lr * _ADAMW_RMS * math.sqrt(wide.shape[2]))
+    foreach_mul_(weights, 1 - lr * weight_decay)
+    foreach_add_(weights, updates, alpha=-lr * _ADAMW_RMS * math.sqrt(wide.shape[2]))
 
 
 def _orthogonalize(x: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from asr_app.model.encoders.pretrained import PRETRAINED_PART
+from asr_app.torch_private import foreach_copy_, leave_unscaling_to_the_scaler
 from asr_app.training.config import OptimizerConfig
 from asr_app.training.optim.muon import muon_step
 from asr_app.training.optim.parameter_groups import rate_scales
@@ -28,7 +30,7 @@ class MasterOptimizer(torch.optim.AdamW):
         for name, scale in rate_scales(masters, config).items():
             master = masters[name]
             by_muon = config.kind == "muon" and master.dim() == 2 and name.startswith(_MUON_MODULES)
-            by_muon &= not name.startswith("encoder.pretrained.")  # Its full-rank steps would undo what they know.
+            by_muon &= not name.startswith(f"{PRETRAINED_PART}.")  # Its full-rank steps would undo what they know.
             members[tuple(sorted(master.shape)) if by_muon else None, master.dim() > 1, scale].append(master)
         groups = [
             {"params": weights, "muon": shape is not None, "weight_decay": config.weight_decay * decays, "scale": scale}
@@ -36,8 +38,7 @@ class MasterOptimizer(torch.optim.AdamW):
         ]
         super().__init__(groups, lr=config.lr, betas=(config.beta1, config.beta2), fused=True)
         self.set_rate(config.lr)
-        # A fused optimiser claims to unscale gradients itself, which would hide them from clipping and the guard.
-        self._step_supports_amp_scaling = False
+        leave_unscaling_to_the_scaler(self)  # Clipping and the guard need the true gradients.
 
     def set_rate(self, rate: float) -> None:
         for group in self.param_groups:
@@ -51,14 +52,14 @@ class MasterOptimizer(torch.optim.AdamW):
         if moving:
             for master in masters:
                 master.grad = torch.empty_like(master)
-            torch._foreach_copy_([master.grad for master in masters], gradients)
+            foreach_copy_([master.grad for master in masters], gradients)
         for group in self.param_groups:
             if group["muon"]:
                 self._step_by_muon(group)
         super().step()
         if moving:
             with torch.no_grad():
-                torch._foreach_copy_(halves, masters)
+                foreach_copy_(halves, masters)
             super().zero_grad()
         return loss
 

@@ -11,18 +11,29 @@ from typing import Any, TypeVar
 
 import yaml
 
+from asr_app.checkpoint import text_files
+from asr_app.checkpoint.archive import DamagedCheckpointError
 from asr_app.checkpoint.file import (
     BEST,
     LAST,
     PREVIOUS,
+    TRAINED,
     Checkpoint,
-    DamagedCheckpointError,
+    best_of,
     read_checkpoint,
     save_checkpoint,
+    with_text_files,
 )
+from asr_app.checkpoint.training_state import TrainingState
 from asr_app.errors import UserError
+from asr_app.outputs import require_free, write_whole
+from asr_app.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
+
+_PROBLEMS, _NEW_PROBLEMS = "data_problems.tsv", "new_data_problems.tsv"
+_TEXT_FILES = (text_files.LANGUAGE_MODEL, text_files.STARTING_LANGUAGE_MODEL, text_files.WORDS, text_files.ROWS)
+_WRITTEN = ("config.yaml", "train.log", "metrics.csv", "wandb.id", "mlflow.id", TRAINED, *_TEXT_FILES)
 
 Handler = TypeVar("Handler", bound=logging.Handler)
 
@@ -34,12 +45,16 @@ class RunFolder(ExitStack):
         super().__init__()
         self.path = path
         self._damaged: list[Path] = []
+        self._resumes = False
 
-    def claim(self) -> Checkpoint | None:
+    def has_run(self) -> bool:
+        return (self.path / LAST).exists() or (self.path / PREVIOUS).exists()
+
+    def claim(self, recipe: Recipe) -> Checkpoint | None:
         """Locks the folder, and returns the checkpoint to resume from, if there is one. Nothing is overwritten."""
         lock = self.path / "run.lock"
-        if not lock.exists() and not (self.path / LAST).exists() and (self.path / "config.yaml").exists():
-            raise UserError(f"{self.path} has a config.yaml that is not from a run; choose another run_dir")
+        is_a_run = lock.exists() or self.has_run()
+        require_free("run_dir", [self.path / name for name in _WRITTEN], recipe.input_files(), lambda _: is_a_run)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             # The system drops this lock when its process dies, so a killed run leaves nothing stale. Unlike flock's,
@@ -56,7 +71,8 @@ class RunFolder(ExitStack):
         for path in (self.path / LAST, self.path / PREVIOUS):
             try:
                 if path.exists() and (checkpoint := read_checkpoint(path)).training is not None:
-                    return checkpoint
+                    self._resumes = True
+                    return self._with_its_files(checkpoint)
             except DamagedCheckpointError as error:
                 log.warning("%s. Trying the checkpoint before it.", error)
                 self._damaged.append(path)
@@ -67,11 +83,42 @@ class RunFolder(ExitStack):
             )
         return None
 
-    def begin(self, settings: dict[str, Any]) -> None:
-        """Records the settings, and the log since `claim`. Until now the run could still have been refused."""
+    def _with_its_files(self, checkpoint: Checkpoint) -> Checkpoint:
+        state = checkpoint.training
+        assert state is not None
+        if state.data is not None and not state.data.rows:
+            rows = text_files.read_tensors(self.path / text_files.ROWS)
+            state = replace(state, data=replace(state.data, rows=rows))
+        if state.start is not None and state.start.language_model is None:
+            ngrams = text_files.read_ngrams(self.path / text_files.STARTING_LANGUAGE_MODEL)
+            state = replace(state, start=replace(state.start, language_model=ngrams))
+        return replace(with_text_files(checkpoint, self.path), training=state)
+
+    def problems_file(self) -> Path:
+        """Where the data's check lists bad rows. A stored run's list stays until this is known to be the same run."""
+        return self.path / (_NEW_PROBLEMS if self._resumes else _PROBLEMS)
+
+    def adopt_problems_file(self) -> None:
+        if (self.path / _NEW_PROBLEMS).exists():
+            log.info("The list of problems is now %s.", (self.path / _NEW_PROBLEMS).replace(self.path / _PROBLEMS))
+        else:
+            (self.path / _PROBLEMS).unlink(missing_ok=True)
+
+    def begin(self, settings: dict[str, Any], checkpoint: Checkpoint, state: TrainingState) -> None:
+        """Records the settings, what the run knows of its text, and the log since `claim`.
+
+        Until now the run could still have been refused.
+        """
         for path in self._damaged:  # Or the next save would put a damaged file in the place of the good one.
             path.replace(path.with_suffix(".damaged"))
-        (self.path / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+        write_whole({self.path / "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)})
+        if state.data is not None:
+            text_files.write_tensors(state.data.rows, self.path / text_files.ROWS)
+        if checkpoint.training_words is not None:
+            text_files.write_tensors({"checksums": checkpoint.training_words}, self.path / text_files.WORDS)
+        text_files.write_ngrams(checkpoint.language_model, self.path / text_files.LANGUAGE_MODEL)
+        if state.start is not None:
+            text_files.write_ngrams(state.start.language_model, self.path / text_files.STARTING_LANGUAGE_MODEL)
         handler = logging.FileHandler(self.path / "train.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger("asr_app").removeHandler(self._early_log)
@@ -88,6 +135,20 @@ class RunFolder(ExitStack):
     def save_last(self, checkpoint: Checkpoint) -> None:
         save_checkpoint(checkpoint, self.path / LAST, keep_old_as=self.path / PREVIOUS)
 
-    def save_best(self, checkpoint: Checkpoint, is_calibrated: bool = False) -> None:
-        notes = {"calibrated": True} if is_calibrated else None
-        save_checkpoint(replace(checkpoint, training=None, adaptation=notes), self.path / BEST)
+    def save_best(self, checkpoint: Checkpoint) -> None:
+        """The best that training has made so far."""
+        save_checkpoint(checkpoint, self.path / BEST)
+        (self.path / TRAINED).unlink(missing_ok=True)
+
+    def best_trained(self) -> Checkpoint:
+        return read_checkpoint(self.path / TRAINED) if (self.path / TRAINED).exists() else best_of(self.path)
+
+    def save_final(self, checkpoint: Checkpoint, is_trained: bool) -> None:
+        """If its weights are not the best trained ones, those are kept beside it."""
+        text_files.write_ngrams(checkpoint.language_model, self.path / text_files.LANGUAGE_MODEL)
+        final = replace(checkpoint, training=None, is_final=True)
+        if is_trained:
+            self.save_best(final)
+        else:
+            is_kept = (self.path / TRAINED).exists()
+            save_checkpoint(final, self.path / BEST, keep_old_as=None if is_kept else self.path / TRAINED)

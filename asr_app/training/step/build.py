@@ -1,39 +1,42 @@
-"""From a recipe to the module and its data. Each part gets only its own settings."""
-
-from dataclasses import fields, replace
+"""From a prepared run to the module and its data. Each part gets only its own settings."""
 
 import torch
 
+from asr_app.batching.dataset import BatchDataset
+from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.search import Search
 from asr_app.training.adaptation.frame_cache import open_cache
-from asr_app.training.adaptation.freezing import adapted_model, with_own_rate
+from asr_app.training.adaptation.freezing import stored_model, with_own_rate
 from asr_app.training.optim.parameter_groups import freeze, rate_scales
-from asr_app.training.recipe import Recipe
-from asr_app.training.state.resume import InitialState
+from asr_app.training.state.preparation import Run
 from asr_app.training.step.data_module import DataModule
 from asr_app.training.step.module import StepSettings, TransducerModule
 
 
-def assemble(recipe: Recipe, initial: InitialState, dtype: torch.dtype) -> tuple[TransducerModule, DataModule]:
-    """The weights are `dtype`, but at least fp32: the Trainer's precision plugin rounds them."""
-    origin = initial.checkpoint
-    model = adapted_model(origin, recipe.adaptation, recipe.seed, torch.promote_types(dtype, torch.float32))
+def assemble(run: Run, dtype: torch.dtype) -> tuple[TransducerModule, DataModule]:
+    """The weights are `dtype`, which is at least fp32: the Trainer's precision plugin rounds them."""
+    recipe, origin, splits = run.recipe, run.checkpoint, run.splits
+    model = run.model or stored_model(origin, recipe.adaptation, recipe.seed, dtype)
     freeze(model, recipe.optimizer.freeze)
+    decoding = DecodingConfig(**origin.decoding)
     # What these two refuse must not wait for a step, or for the end of training.
     rate_scales(dict(model.named_parameters()), recipe.optimizer)
-    Search(model, origin.tokenizer, origin.normalizer, recipe.decoding)
-    sets = {name: origin.dataset(corpus, model) for name, corpus in vars(initial.splits).items() if corpus is not None}
+    Search(model, origin.tokenizer, origin.normalizer, decoding)
+    reading = origin.normalizer, origin.tokenizer, model.encoder.sample_rate
+    sets = {"train": BatchDataset(splits.train, *reading, run.acoustics), "valid": BatchDataset(splits.valid, *reading)}
+    if splits.test is not None:
+        sets["test"] = BatchDataset(splits.test, *reading)
     data = DataModule(
-        sets | {"train": sets["train"].heard_through(initial.acoustics)},
-        initial.token_counts,
-        initial.progress,
+        sets,
+        run.token_counts,
+        run.progress,
         batch=recipe.batch,
         frame_rate=model.frame_rate,
         seed=recipe.seed,
         workers=recipe.data.workers,
         weights=recipe.data.weights,
     )
-    settings = StepSettings(**{part.name: getattr(recipe, part.name) for part in fields(StepSettings)})
-    cache = open_cache(model, recipe.adaptation, recipe.augmentation, initial.splits.train.durations.sum())
-    settings = replace(settings, optimizer=with_own_rate(recipe.optimizer, recipe.adaptation))
-    return TransducerModule(model, origin, data, initial.progress, settings, cache), data
+    optimizer = with_own_rate(recipe.optimizer, recipe.adaptation)
+    settings = StepSettings(recipe.augmentation, recipe.loss, optimizer, recipe.guard, decoding, recipe.wer)
+    cache = open_cache(model, recipe.adaptation, recipe.augmentation, splits.train.durations.sum())
+    return TransducerModule(model, origin, data, run.progress, settings, cache), data

@@ -1,6 +1,5 @@
 """Deals the batch plan out to ranks and steps."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +13,7 @@ from asr_app.batching.dataset import BatchDataset, BatchRequest, unwrap
 from asr_app.batching.plan import plan_batches
 from asr_app.batching.shares import epoch_rows
 from asr_app.errors import UserError
+from asr_app.training.launch.lightning_private import close_finished_epoch
 from asr_app.training.state.progress import Progress
 
 
@@ -105,14 +105,13 @@ class DataModule(LightningDataModule):
     def train_dataloader(self) -> Loader:
         progress = self._progress
         if self.trainer is not None:
-            loop = self.trainer.fit_loop.epoch_loop
-            if loop.restarted_on_train_batch_end and loop.batch_progress.is_last_batch:
-                # Lightning would measure the finished epoch by this one's length, and might start in its middle.
-                loop.batch_progress.current.completed = sys.maxsize
+            close_finished_epoch(self.trainer)
             if progress.epoch != self.trainer.current_epoch:  # The Trainer's own limit has cut an epoch short.
                 progress.epoch, progress.position = self.trainer.current_epoch, 0
-        plan, size, (rank, ranks) = self._plan(progress.epoch), self._step_size, self._place
-        requests, self._dealt_step_size = [], size
+        plan = self._plan(progress.epoch)
+        rank, ranks = self._place
+        size = self._dealt_step_size = self._step_size
+        requests = []
         for first in range(progress.position, len(plan), size):
             batches = plan[first : first + size]
             # Lightning averages over ranks and accumulated batches. This undoes that, and divides by the whole

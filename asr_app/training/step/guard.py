@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from asr_app.batching.batch import Batch
 from asr_app.errors import UserError
+from asr_app.torch_private import foreach_norm
 from asr_app.training.config import GuardConfig
 from asr_app.training.launch.ranks import sum_over_ranks
 
@@ -64,7 +65,7 @@ class StepGuard:
         """
         step, self._step = self._step, _Step()
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients, 2, dtype=step.sums[0].dtype)))
+        norm = torch.linalg.vector_norm(torch.stack(foreach_norm(gradients, 2, dtype=step.sums[0].dtype)))
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         from_host = torch.tensor([step.samples, self.wants_halt, trainer.is_global_zero], dtype=norm.dtype)
         counts, scale = from_host.to(norm.device, non_blocking=True).split([2, 1])

@@ -24,7 +24,9 @@ from asr_app.model.transducer import Transducer
 from asr_app.paths import user_path
 from asr_app.training.adaptation.frame_cache import FrameCache
 from asr_app.training.adaptation.freezing import fixed_weights
+from asr_app.training.callbacks.checking import refuse_clashing_callbacks
 from asr_app.training.config import GuardConfig, LossConfig, OptimizerConfig
+from asr_app.training.launch.lightning_private import is_about_to_log
 from asr_app.training.optim.averaging import WeightCopies
 from asr_app.training.optim.optimizer import MasterOptimizer
 from asr_app.training.state.progress import Progress
@@ -62,7 +64,7 @@ class TransducerModule(LightningModule):
         self.copies = WeightCopies(model, as_adapted(origin.averaged_weights, model), fixed_weights(model))
         self._cache = cache
         self.data, self.progress, self.settings = data, progress, settings
-        self.origin = replace(origin, weights={}, averaged_weights=None, training=None)
+        self.origin = replace(origin, weights={}, averaged_weights=None)
         self.guard = StepGuard(settings.guard)
         self.verdict: Verdict | None = None
         self.result: SetResult | None = None
@@ -130,9 +132,13 @@ class TransducerModule(LightningModule):
     def setup(self, stage: str) -> None:
         if self._cache is not None:  # It knows an utterance by its samples, which it reads on the host.
             self.data.transfer_batch_to_device = _on_the_host  # type: ignore[method-assign, assignment]
-        if stage == "fit" and getattr(self.trainer, "datamodule", None) is not self.data:
+        if stage != "fit":
+            return
+        trainer: Any = self.trainer
+        refuse_clashing_callbacks(trainer.callbacks, trainer.precision)
+        if trainer.datamodule is not self.data:
             raise UserError("give Trainer.fit the data module that asr_app.build made with this module")
-        if stage == "fit" and self.trainer.precision == "16-true":
+        if trainer.precision == "16-true":
             raise UserError(
                 "precision=16-true is for inference only: updates underflow in fp16. Use precision=16-mixed"
             )
@@ -153,7 +159,7 @@ class TransducerModule(LightningModule):
 
     def on_train_batch_end(self, *_: Any) -> None:
         """Each call of `log` costs host time, so all but the loss wait until the Trainer is about to write them."""
-        if self.verdict is None or not self.trainer._logger_connector.should_update_logs:
+        if self.verdict is None or not is_about_to_log(self.trainer):
             return
         recent, self._recent = self._recent, StepTally()
         self._log_step("train/gradient_norm", recent.gradient_norm)
@@ -174,7 +180,7 @@ class TransducerModule(LightningModule):
     # Validation searches greedily, and a test as the settings say. Both use the averaged weights.
 
     def on_validation_epoch_start(self) -> None:
-        self._start_scoring(replace(self.settings.decoding.as_greedy(self.origin.model.keeps_ctc_head), lm=None))
+        self._start_scoring(replace(self.settings.decoding.as_greedy(self.origin.traits.ctc_leads), lm=None))
 
     def on_test_epoch_start(self) -> None:
         self._start_scoring(self.settings.decoding)
@@ -221,7 +227,7 @@ class TransducerModule(LightningModule):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint for `Recognizer.load`, the commands and `init_from`. Of several ranks, the first does."""
         if self.global_rank == 0:
-            save_checkpoint(replace(self.checkpoint(), adaptation=None), user_path(path))
+            save_checkpoint(self.checkpoint(), user_path(path))
 
     def checkpoint(self) -> Checkpoint:
         """The model as it stands between two steps. Weights are the masters, so any precision can go on from them."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from lightning.pytorch import plugins
@@ -10,13 +9,7 @@ from lightning.pytorch import plugins
 from asr_app.errors import UserError
 from asr_app.hardware.config import PrecisionConfig
 from asr_app.hardware.precision import Precision
-
-
-class _GuardedScaler(torch.amp.GradScaler):
-    """Does not wait to learn of an overflow before it steps: the guard has, and has removed those gradients."""
-
-    def _maybe_opt_step(self, optimizer: torch.optim.Optimizer, optimizer_state: Any, *args: Any, **kwargs: Any) -> Any:
-        return optimizer.step(*args, **kwargs)
+from asr_app.torch_private import AlwaysSteppingScaler
 
 
 @contextmanager
@@ -34,7 +27,8 @@ def build_plugin(precision: Precision, config: PrecisionConfig, device: torch.de
     """An instance, never a name: given the name "16-mixed" on a CPU, Lightning would switch to bf16."""
     match precision.name:
         case "16-mixed":
-            scaler = _GuardedScaler(device.type, config.init_scale, growth_interval=config.growth_interval)
+            # The guard has already waited to learn of an overflow, and has removed those gradients.
+            scaler = AlwaysSteppingScaler(device.type, config.init_scale, growth_interval=config.growth_interval)
             return plugins.MixedPrecision("16-mixed", device.type, scaler)
         case "bf16-mixed":
             return plugins.MixedPrecision("bf16-mixed", device.type)

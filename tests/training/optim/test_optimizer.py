@@ -51,7 +51,7 @@ def test_a_run_with_muon_and_every_augmentation_resumes_exactly(micro, tmp_path,
     whole = run(tmp_path / "whole", *settings, "trainer.max_steps=3")
     run(tmp_path / "parts", *settings, "trainer.max_steps=1")
     assert_identical(run(tmp_path / "parts", *settings, "trainer.max_steps=3"), whole)
-    assert whole.training["progress"]["updates"] == 3
+    assert whole.training.progress["updates"] == 3
     with pytest.raises(UserError, match=r"optimizer.kind was muon, and is now adamw"):
         run(tmp_path / "parts", *settings, "optimizer.kind=adamw")
 
@@ -88,7 +88,7 @@ def test_frozen_parts_stay_and_each_other_moves_at_its_own_rate(micro, tmp_path,
         if name.startswith(("encoder.subsampling", "encoder.normalization", "predictor")):
             assert torch.equal(scaled.weights[name], first)
             assert torch.equal(scaled.averaged_weights[name], first)
-            assert name not in scaled.training["optimizer"]
+            assert name not in scaled.training.optimizer
         else:
             factor = 0.5 if name.startswith("encoder") else 3 if name.startswith("joiner.output") else 1
             moved = plain.weights[name] - first

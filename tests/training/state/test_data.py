@@ -77,7 +77,7 @@ def test_a_run_of_the_first_format_resumes_if_only_a_lossy_files_length_can_have
     )
     if lossy:
         resumed = run(*settings)
-        assert (resumed.training["progress"]["updates"], resumed.normalizer("3.5")) == (before["updates"] + 1, "3 5")
+        assert (resumed.training.progress["updates"], resumed.normalizer("3.5")) == (before["updates"] + 1, "3 5")
     else:
         with pytest.raises(UserError, match="holds another run"):
             run(*settings)

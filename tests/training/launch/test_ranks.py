@@ -9,7 +9,7 @@ import torch
 from tests.factories import write_manifest
 from tests.training.faults import NanAudio
 from tests.training.runs import curves, finish, free_port, last, launched, learnt, run
-from tests.training.test_guard import PLAIN, assert_gradient_of_the_joined_batch
+from tests.training.step.test_guard import PLAIN, assert_gradient_of_the_joined_batch
 
 
 def ddp(ranks, folder):
@@ -43,7 +43,7 @@ def test_ranks_skip_together_stop_together_and_resume_as_another_number(micro, t
     with launched("-m", "tests.training.faults", *settings, *ddp(3, tmp_path / "three"), FAULTS=faults) as job:
         errors = finish(job, None)[1]
     assert errors.count("Skipped step 1") == errors.count("Stopped by SIGTERM after step 3") == 1
-    assert [last(tmp_path / "three").training["progress"][key] for key in ("step", "updates", "skips")] == [3, 2, 1]
+    assert [last(tmp_path / "three").training.progress[key] for key in ("step", "updates", "skips")] == [3, 2, 1]
     settings.append("trainer.accumulate_grad_batches=3")
     run(tmp_path / "three", *settings)
     run(tmp_path / "one", *settings, callbacks=[NanAudio(1)])
@@ -57,7 +57,7 @@ def test_ranks_skip_together_stop_together_and_resume_as_another_number(micro, t
 def test_a_rank_that_dies_ends_the_job(micro, tmp_path, rank):
     with launched("-m", "tests.training.faults", *micro, *ddp(2, tmp_path), FAULTS=f"Kill:2:{rank}") as job:
         finish(job, None if rank else -signal.SIGKILL)
-    assert last(tmp_path).training["progress"]["step"] == 0
+    assert last(tmp_path).training.progress["step"] == 0
 
 
 @pytest.mark.slow

@@ -46,13 +46,13 @@ def test_validations_fall_where_they_should_however_often_the_run_is_stopped(mic
     assert seen.epochs == again.epochs
     assert (max(seen.utterances) < 5) == ("limit_val" in options)
     assert_identical(resumed, whole)
-    assert resumed.training["progress"] == whole.training["progress"]
+    assert resumed.training.progress == whole.training.progress
     assert curves(tmp_path / "parts")["valid/loss"] == curves(tmp_path / "whole")["valid/loss"]
 
 
 def test_the_best_of_a_part_of_the_validation_set_is_not_kept_against_the_whole(micro, tmp_path):
     run(tmp_path, *micro, "trainer={max_steps:1,limit_val_batches:1}")
-    best = run(tmp_path, *micro, "trainer.max_steps=2").training["progress"]["best_loss"]
+    best = run(tmp_path, *micro, "trainer.max_steps=2").training.progress["best_loss"]
     assert best == pytest.approx(curves(tmp_path)["valid/loss"][1])
 
 
@@ -75,7 +75,7 @@ def test_early_stopping_keeps_its_patience_over_a_stop(micro, tmp_path, stop):
             run(tmp_path, *settings, callbacks=[patient(3), faults[stop]])
     else:
         run(tmp_path, *settings, "trainer.max_steps=5", callbacks=[patient(3)])
-    assert run(tmp_path, *settings, callbacks=[patient(3)]).training["progress"]["step"] == 8
+    assert run(tmp_path, *settings, callbacks=[patient(3)]).training.progress["step"] == 8
 
 
 def test_a_run_that_stopped_early_stays_stopped_until_its_callbacks_change(micro, tmp_path, capsys):
@@ -83,7 +83,7 @@ def test_a_run_that_stopped_early_stays_stopped_until_its_callbacks_change(micro
     settings.append("callbacks.early_stopping.min_delta=1e6")
     for patience, step in ((1, 2), (1, 2), (3, 4)):
         asr_app.fit(*settings, f"callbacks.early_stopping.patience={patience}")
-        assert last(tmp_path).training["progress"]["step"] == step
+        assert last(tmp_path).training.progress["step"] == step
         assert f"A callback has ended the run at step {step}" in capsys.readouterr().err
 
 
@@ -120,7 +120,7 @@ def test_a_stop_between_two_epochs_is_validated_saved_and_final(micro, tmp_path,
         ended = run(
             tmp_path, *micro, f"trainer={{val_check_interval:{interval},limit_train_batches:2}}", callbacks=[stop]
         )
-        assert [ended.training["progress"][key] for key in ("step", "validated_step")] == [2, 2]
+        assert [ended.training.progress[key] for key in ("step", "validated_step")] == [2, 2]
 
 
 def test_an_owed_validation_still_has_the_training_loss(micro, tmp_path):

@@ -7,11 +7,13 @@ import pytest
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import (
+    BaseFinetuning,
     EarlyStopping,
     GradientAccumulationScheduler,
     LambdaCallback,
     LearningRateMonitor,
     ModelCheckpoint,
+    StochasticWeightAveraging,
 )
 from lightning.pytorch.loggers import CSVLogger
 
@@ -168,3 +170,37 @@ def test_a_change_of_accumulation_within_a_fit_is_refused(settings):
     trainer = Trainer(callbacks=[GradientAccumulationScheduler({0: 2})], enable_checkpointing=False, **QUIET)
     with pytest.raises(ValueError, match="must not change within a fit"):
         trainer.fit(*asr_app.build(*settings))
+
+
+class ThawEncoder(BaseFinetuning):
+    def freeze_before_training(self, module):
+        self.freeze(module.model.encoder)
+
+    def finetune_function(self, module, epoch, optimizer):
+        if epoch == 1:
+            self.unfreeze_and_add_param_group(module.model.encoder, optimizer)
+
+
+@pytest.mark.filterwarnings("ignore:The provided params to be frozen already exist")
+@pytest.mark.parametrize(("epochs", "has_learnt"), [(1, False), (2, True)])
+def test_base_finetuning_thaws_a_part(settings, epochs, has_learnt):
+    module, data = asr_app.build(*settings)
+    before = module.model.encoder.norm.weight.detach().clone()
+    options = QUIET | {"enable_checkpointing": False, "limit_val_batches": 0}
+    Trainer(max_epochs=epochs, callbacks=[ThawEncoder()], **options).fit(module, data)
+    assert module.model.encoder.norm.weight.equal(before) != has_learnt
+
+
+@pytest.mark.parametrize(
+    ("callback", "precision", "name"),
+    [
+        (StochasticWeightAveraging(0.01), "32-true", "StochasticWeightAveraging"),
+        (ThawEncoder(), "bf16-true", "BaseFinetuning"),
+    ],
+)
+def test_a_callback_that_cannot_work_is_refused_by_name(settings, tmp_path, callback, precision, name):
+    trainer = Trainer(max_epochs=2, callbacks=[callback], precision=precision, enable_checkpointing=False, **QUIET)
+    with pytest.raises(ValueError, match=f"{name}.* is not supported"):
+        trainer.fit(*asr_app.build(*settings))
+    with pytest.raises(ValueError, match=f"{name}.* is not supported"):
+        run(tmp_path, *settings, f"precision={precision}", callbacks=[callback])

@@ -57,7 +57,7 @@ def test_each_precision_trains_through_its_plugin_and_the_loss_gets_its_logits(
     assert (witness.weights, witness.waveforms) == ({weights}, torch.float32)
     assert given == ({logits} if loss == "full" else set())
     assert {dtype for classes, dtype in scored if 0 <= classes - len(checkpoint.tokenizer) < 8} == {logits}
-    assert checkpoint.training["progress"]["updates"] == 2
+    assert checkpoint.training.progress["updates"] == 2
     assert all(weight.isfinite().all() and weight.dtype.itemsize >= 4 for weight in checkpoint.weights.values())
 
 
@@ -114,7 +114,7 @@ def test_half_precision_learns_a_tiny_task_and_the_scaler_recovers_from_an_overf
     # With so few sentences the text foretells each word, and only FastEmit then makes one frame sure enough for greedy.
     settings.append("loss.fastemit_lambda=0.5")
     faults = [HugeScale(10)] if name == "16-mixed" else []
-    progress = run(tmp_path / "run", *micro, *task, *quick, *settings, callbacks=faults).training["progress"]
+    progress = run(tmp_path / "run", *micro, *task, *quick, *settings, callbacks=faults).training.progress
     assert progress["best_wer"] == 0
     assert (progress["skips"] > 0) == (name == "16-mixed")
     if name == "16-mixed":

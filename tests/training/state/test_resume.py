@@ -37,7 +37,7 @@ def test_a_run_leaves_checkpoints_settings_and_curves(unbroken):
     names = ["loss", "gradient_norm", "learning_rate", "skips", "audio_seconds_per_second", "peak_memory_mib"]
     assert set(drawn) == {*(f"train/{name}" for name in names), "valid/loss", "valid/wer", "valid/cer"}
     assert len(drawn["valid/wer"]) == 3
-    assert last(unbroken).training["progress"]["best_wer"] * 100 == pytest.approx(min(drawn["valid/wer"]))
+    assert last(unbroken).training.progress["best_wer"] * 100 == pytest.approx(min(drawn["valid/wer"]))
     assert best.training is None
     assert not torch.equal(best.weights["joiner.output.bias"], best.averaged_weights["joiner.output.bias"])
     assert "max_epochs: 3" in (unbroken / "config.yaml").read_text()
@@ -50,16 +50,15 @@ def test_a_run_stopped_at_every_step_ends_bit_identical(micro, tmp_path, precisi
     settings += ["trainer.accumulate_grad_batches=2"]
     handler = signal.getsignal(signal.SIGINT)
     whole = run(tmp_path / "whole", *settings)
-    for step in range(1, whole.training["progress"]["step"] + 1):
+    for step in range(1, whole.training.progress["step"] + 1):
         fault = (Terminate, Interrupt)[step % 2](step)
         with pytest.raises(SystemExit, match=str(128 + fault.number)):
             run(tmp_path / "broken", *settings, f"data.workers={workers}", callbacks=[fault])
-        assert last(tmp_path / "broken").training["progress"]["step"] == step
+        assert last(tmp_path / "broken").training.progress["step"] == step
     resumed = run(tmp_path / "broken", *settings)
     assert_identical(resumed, whole)
-    assert [resumed.training[key] for key in ("progress", "scaler")] == [
-        whole.training[key] for key in ("progress", "scaler")
-    ]
+    assert resumed.training.progress == whole.training.progress
+    assert resumed.training.scaler == whole.training.scaler
     assert signal.getsignal(signal.SIGINT) is handler
 
 
@@ -68,7 +67,7 @@ def test_a_signal_during_validation_saves_the_raw_weights_and_stops(micro, unbro
     fault = LambdaCallback(**{hook: lambda *_: os.kill(os.getpid(), signal.SIGTERM)})
     with pytest.raises(SystemExit, match="143"):
         run(tmp_path, *micro, "trainer.max_epochs=1", callbacks=[fault])
-    assert last(tmp_path).training["progress"]["step"] > 0
+    assert last(tmp_path).training.progress["step"] > 0
     assert_identical(run(tmp_path, *micro, LENGTH), last(unbroken))
 
 
@@ -86,9 +85,9 @@ def test_smaller_batches_start_the_epoch_again(micro, tmp_path, caplog):
 def test_a_stored_run_of_every_format_version_resumes(tmp_path, monkeypatch, version):
     folder = shutil.copytree(ROOT / "tests" / "stored_runs" / f"v{version}", tmp_path / "copy")
     monkeypatch.chdir(folder)
-    before = last(folder / "run").training["progress"]
+    before = last(folder / "run").training.progress
     overrides = [*(folder / "overrides").read_text().split(), f"trainer.max_epochs={before['epoch'] + 1}"]
-    assert run(folder / "run", *overrides).training["progress"]["updates"] == before["updates"] + 1
+    assert run(folder / "run", *overrides).training.progress["updates"] == before["updates"] + 1
     assert curves(folder / "run")["valid/wer"] == [0]
 
 
@@ -143,12 +142,8 @@ def test_a_change_that_would_corrupt_the_run_is_refused_by_name(micro, copy, cha
 
 def test_the_corpus_may_move_but_not_change(micro, copy, tmp_path):
     moved = write_manifest(tmp_path / "moved.jsonl", range(14))
-    assert (
-        run(copy, *micro, f"data.train={moved}", "precision=bf16-mixed", "loss=full", "trainer.max_epochs=4").training[
-            "progress"
-        ]["epoch"]
-        == 4
-    )
+    changes = [f"data.train={moved}", "precision=bf16-mixed", "loss=full", "trainer.max_epochs=4"]
+    assert run(copy, *micro, *changes).training.progress["epoch"] == 4
     with pytest.raises(UserError, match=r"data\.train was 14 utterances"):
         run(copy, *micro, f"data.train={write_manifest(moved, range(13))}")
 
@@ -160,7 +155,7 @@ def test_folders_that_cannot_be_resumed_are_not_overwritten(micro, copy, tmp_pat
         run(copy, *micro)
     assert list(contents(copy)) == [copy / BEST]
     (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(UserError, match="not from a run"):
+    with pytest.raises(UserError, match="would be overwritten"):
         run(tmp_path, *micro)
 
 
@@ -174,7 +169,7 @@ def test_a_live_run_keeps_its_folder_and_saves_when_its_whole_process_group_is_t
             run(tmp_path, *micro)
         os.killpg(job.pid, number)
         errors = finish(job, 128 + number)[1]
-    assert f"Stopped by {number.name} after step {last(tmp_path).training['progress']['step']}." in errors
+    assert f"Stopped by {number.name} after step {last(tmp_path).training.progress['step']}." in errors
     assert "Traceback" not in errors
 
 
@@ -186,7 +181,7 @@ def test_after_kill_9_the_run_resumes_from_a_checkpoint_written_by_the_clock(mic
         "-m", "tests.training.faults", *settings, f"run_dir={tmp_path}/a", FAULTS="Kill:3:0", OMP_NUM_THREADS=threads
     ) as job:
         finish(job, -signal.SIGKILL)
-    assert last(tmp_path / "a").training["progress"]["step"] == 2
+    assert last(tmp_path / "a").training.progress["step"] == 2
     assert_identical(run(tmp_path / "a", *settings), run(tmp_path / "b", *settings))
 
 
@@ -214,7 +209,7 @@ def test_a_version_1_run_that_was_stopped_before_its_epochs_validation_gets_it(t
     progress |= {"epoch": epochs - 1, "position": 1, "validated_step": step - 1}
     torch.save(stored, folder / "run" / LAST)
     after = run(folder / "run", *(folder / "overrides").read_text().split(), f"trainer.max_epochs={epochs}")
-    assert [after.training["progress"][key] for key in ("epoch", "step", "validated_step")] == [epochs, step, step]
+    assert [after.training.progress[key] for key in ("epoch", "step", "validated_step")] == [epochs, step, step]
 
 
 def test_a_signal_during_the_final_scoring_ends_the_run(micro, tmp_path, monkeypatch):
@@ -223,5 +218,5 @@ def test_a_signal_during_the_final_scoring_ends_the_run(micro, tmp_path, monkeyp
     monkeypatch.setattr("asr_app.evaluation.evaluator.require_finite", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
     with pytest.raises(SystemExit, match="143"):
         run(tmp_path, *micro, test_set, "trainer.max_steps=1")
-    assert last(tmp_path).training["progress"]["validated_step"] == 1
+    assert last(tmp_path).training.progress["validated_step"] == 1
     assert signal.getsignal(signal.SIGTERM) is handler

@@ -22,4 +22,4 @@ def test_compiling_gives_the_same_losses_in_few_graphs_and_leaves_no_trace(
         curves(tmp_path / "plain")["train/loss"], rel=limit
     )
     assert list(map(list, learnt(compiled))) == list(map(list, learnt(plain)))
-    assert run(tmp_path / "compiled", *settings, "trainer.max_epochs=2").training["progress"]["epoch"] == 2
+    assert run(tmp_path / "compiled", *settings, "trainer.max_epochs=2").training.progress["epoch"] == 2

@@ -5,18 +5,20 @@ import re
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import soundfile
 import torch
+import yaml
 
 import asr_app
 from asr_app import Recognizer
-from asr_app.checkpoint.file import load_checkpoint
+from asr_app.checkpoint.file import TRAINED, load_checkpoint
 from asr_app.errors import UserError
 from asr_app.model.encoders.pretrained import PretrainedEncoder
-from asr_app.training.adaptation import model_selection as calibration
+from asr_app.training.adaptation import model_selection
 from tests.factories import write_manifest
-from tests.pretrained_models import save_wav2vec2, save_whisper
+from tests.pretrained_models import save_parakeet, save_wav2vec2, save_whisper
 from tests.training.runs import assert_identical, finish, last, launched, learnt
 
 METHODS = ["frozen", "lora", "tune"]
@@ -59,7 +61,7 @@ def test_a_kept_head_writes_what_transformers_does_and_gains_the_missing_letter(
     theirs = AutoModelForCTC.from_pretrained(home / "wav2vec2")
     logits = theirs(**processor(clip, sampling_rate=16000, return_tensors="pt")).logits[0]
     logits[:, 1:4] = -torch.inf  # Special tokens, which a trained model never writes.
-    (found,) = Recognizer.load(tmp_path / "start.ckpt", decoding={"lm_weight": 0}).transcribe(clip, 16000)
+    (found,) = Recognizer.load(tmp_path / "start.ckpt").transcribe(clip, 16000)
     assert found.text.split() == processor.decode(logits.argmax(1)).lower().split() != []
 
 
@@ -69,7 +71,7 @@ def test_each_way_changes_its_own_weights_and_resumes_exactly_with_any_cache(hom
     whole = fit(home, tmp_path / "whole", *chosen, "trainer.max_epochs=2")
     shutil.rmtree(tmp_path / "cache")
     fit(home, tmp_path / "parts", *chosen, "trainer.max_epochs=2", "trainer.max_steps=1")
-    for path in (tmp_path / "cache").rglob("*-1.npy"):
+    for path in (tmp_path / "cache").rglob("*-1.npz"):
         path.write_bytes(b"cut short")
     assert_identical(fit(home, tmp_path / "parts", *chosen, "trainer.max_epochs=2"), whole)
 
@@ -79,14 +81,14 @@ def test_each_way_changes_its_own_weights_and_resumes_exactly_with_any_cache(hom
     assert changed == (set() if method == "frozen" else {"pretrained.encoder.layers.2"})
     fixed = "encoder.pretrained.encoder.layers.0.attention.q_proj.weight"
     assert whole.weights[fixed].data_ptr() == whole.averaged_weights[fixed].data_ptr()
-    assert fixed not in str([*whole.training["optimizer"]])
+    assert fixed not in str([*whole.training.optimizer])
 
 
 def test_later_epochs_and_runs_skip_the_frozen_part(home, tmp_path, monkeypatch):
     chosen = [f"adaptation.cache={tmp_path / 'cache'}", "decoding.lm=null"]
     first, calls, lower = fit(home, tmp_path / "first", *chosen, model="whisper"), [], PretrainedEncoder.lower
     monkeypatch.setattr(PretrainedEncoder, "lower", lambda *arguments: calls.append(1) or lower(*arguments))
-    monkeypatch.setattr("asr_app.training.run.calibrate", lambda recipe, *_: (0.0, recipe.decoding))
+    monkeypatch.setattr("asr_app.training.run.conclude", lambda *_: (0.0, None))
     assert_identical(fit(home, tmp_path / "second", *chosen, model="whisper"), first)
     fit(home, tmp_path / "second", *chosen, "trainer.max_epochs=3", model="whisper")
     assert calls == [1, 1]  # Each command's trial of the largest batch, before its first step.
@@ -97,14 +99,14 @@ def test_a_cache_that_would_fill_the_disk_stops_a_run_that_then_resumes(home, tm
         patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
         with pytest.raises(UserError, match=r"would fill its disk.*adaptation\.cache"):
             fit(home, tmp_path / "run", f"adaptation.cache={tmp_path / 'cache'}")
-    assert fit(home, tmp_path / "run", "adaptation.cache=false").training["progress"]["epoch"] == 1
+    assert fit(home, tmp_path / "run", "adaptation.cache=false").training.progress["epoch"] == 1
 
 
 def test_a_run_that_does_harm_keeps_the_start_and_needs_no_other_file(home, tmp_path, log):
     shutil.copytree(home / "wav2vec2", tmp_path / "source")
     # The start is perfect on text that it has written itself.
     asr_app.build(*settings(home, tmp_path))[0].save(tmp_path / "start.ckpt")
-    start = Recognizer.load(tmp_path / "start.ckpt", decoding={"lm_weight": 0})
+    start = Recognizer.load(tmp_path / "start.ckpt")
     said = start.transcribe(home / "6.wav")[0].text
     valid = write_manifest(tmp_path / "valid.jsonl", [6], lambda _: said)
     harmful = [f"data.valid={valid}", "adaptation.lr=0.3", "decoding=beam", "decoding.beam_size=2"]
@@ -115,6 +117,8 @@ def test_a_run_that_does_harm_keeps_the_start_and_needs_no_other_file(home, tmp_
     assert ("is not stored" in log.text) == (load_checkpoint(tmp_path / "run").decoding["kind"] != "beam")
     shutil.rmtree(tmp_path / "source")
     assert Recognizer.load(tmp_path / "run").transcribe(home / "6.wav")[0].text == said
+    trained = load_checkpoint(tmp_path / "run" / TRAINED)
+    torch.testing.assert_close(trained.weights, last(tmp_path / "run").weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +165,7 @@ def test_each_way_works_with_each_loss_and_precision(home, tmp_path, way, loss):
     model, precision = ["whisper", "wav2vec2"][(way // 2 + loss) % 2], PRECISIONS[(way + loss) % 4]
     chosen = [WAYS[way], LOSSES[loss], f"precision={precision}", "precision.init_scale=1"]
     chosen += ["batch.max_seconds=9", "augmentation.join_probability=1"]
-    progress = fit(home, tmp_path, *chosen, model=model).training["progress"]
+    progress = fit(home, tmp_path, *chosen, model=model).training.progress
     assert progress["updates"] == progress["step"] > 0
     assert Recognizer.load(tmp_path).transcribe(home / "0.wav")[0].score > -torch.inf
 
@@ -178,13 +182,13 @@ def test_two_ranks_learn_what_one_does(home, tmp_path, way):
 
 def test_sounds_that_never_repeat_are_not_cached(home, tmp_path):
     stored = fit(home, tmp_path / "run", "augmentation.gain=6", "decoding.lm=null")
-    assert stored.adaptation["defaults"]["adaptation.cache"] is False
+    assert stored.training.defaults["adaptation.cache"] is False
 
 
 @pytest.mark.parametrize("method", ["lora", "tune"])
 def test_a_blend_with_the_start_is_tried_once(home, tmp_path, monkeypatch, method):
-    blends, blended = [], calibration._blended
-    monkeypatch.setattr(calibration, "_blended", lambda *given: blends.append(blended(*given)) or blends[-1])
+    blends, blended = [], model_selection._blended
+    monkeypatch.setattr(model_selection, "_blended", lambda *given: blends.append(blended(*given)) or blends[-1])
     trained = [fit(home, tmp_path, f"adaptation.method={method}") for _ in range(2)][-1].build_model(torch.float32)
     name, start = (
         "encoder.pretrained.encoder.layers.2.attention.q_proj.weight",
@@ -195,3 +199,56 @@ def test_a_blend_with_the_start_is_tried_once(home, tmp_path, monkeypatch, metho
         blend[name] - before, 0.75 * (trained.get_parameter(name) - before), atol=1e-7, rtol=1e-3
     )
     assert not blend[name].equal(before)
+
+
+def test_a_cache_that_is_zeroed_or_deleted_while_it_fills_changes_nothing(home, tmp_path, monkeypatch, log):
+    cache = tmp_path / "cache"
+    chosen = [f"adaptation.cache={cache}", "decoding.lm=null"]
+    whole = fit(home, tmp_path / "whole", *chosen)
+    for path in cache.rglob("*.npz"):  # As a power cut leaves it: the right length, with zeros in the middle.
+        data = path.read_bytes()
+        path.write_bytes(data[:300] + bytes(len(data) - 500) + data[-200:])
+    assert_identical(fit(home, tmp_path / "zeroed", *chosen), whole)
+    assert "is damaged, so it is computed again" in log.text
+
+    shutil.rmtree(cache)
+    save = np.savez
+    monkeypatch.setattr(np, "savez", lambda *given, **arrays: (save(*given, **arrays), shutil.rmtree(cache)))
+    assert_identical(fit(home, tmp_path / "deleted", *chosen), whole)
+
+
+@pytest.mark.parametrize("blank", ["<s>", "<pad>", "<unk>"])
+def test_the_blank_is_the_row_that_the_head_uses_whatever_its_files_say(home, tmp_path, blank):
+    source, row = save_wav2vec2(tmp_path / "source"), ["<pad>", "<s>", "</s>", "<unk>"].index(blank)
+    source.lm_head.bias.data[row] = 50
+    source.save_pretrained(tmp_path / "source")
+    head = asr_app.build(*settings(home, tmp_path, model=tmp_path / "source"))[0].model.heads["ctc"]
+    assert head.bias.argmax() == 0
+    assert head.weight[0].equal(source.lm_head.weight[row])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed", "bf16-true"])
+@pytest.mark.parametrize("model", ["whisper", "wav2vec2", "parakeet"])
+def test_each_family_adapts_on_a_gpu(home, tmp_path, model, precision):
+    if model == "parakeet":
+        save_parakeet(model := tmp_path / "parakeet", is_tdt=True)
+    chosen = ["trainer.accelerator=cuda", f"precision={precision}", "precision.init_scale=1", "wer=gpu"]
+    overrides = settings(home, tmp_path / "run", *chosen, model=model)
+    asr_app.fit(*(each for each in overrides if not each.startswith("model.")))
+    progress = last(tmp_path / "run").training.progress
+    assert progress["updates"] == progress["step"] > 0
+    assert Recognizer.load(tmp_path / "run", "cuda").transcribe(home / "0.wav")[0].score > -torch.inf
+
+
+def test_the_model_is_built_once_and_the_stored_settings_are_the_runs_own(home, tmp_path, monkeypatch):
+    built, build = [], PretrainedEncoder.__init__
+    with monkeypatch.context() as patch:
+        patch.setattr(PretrainedEncoder, "__init__", lambda *given: built.append(1) or build(*given))
+        asr_app.build(*settings(home, tmp_path))
+    assert built == [1]
+    stored = fit(home, tmp_path / "run", "decoding.lm=null")
+    written = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())
+    assert written["model"]["encoder_settings"]["config"]["num_hidden_layers"] == 3
+    assert written["tokenizer"] == {"kind": "kept", "vocab_size": len(stored.tokenizer)}
+    assert (written["adaptation"]["layers"], written["loss"]["ctc_weight"]) == (1, 5.0)

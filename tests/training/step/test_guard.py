@@ -24,20 +24,20 @@ def test_a_bad_step_changes_nothing_and_is_counted_and_named(micro, tmp_path, ca
     before = run(tmp_path, *settings, "trainer.max_steps=2")
     after = run(tmp_path, *settings, "trainer.max_steps=3", callbacks=[planted])
     assert_identical(after, before)
-    assert [after.training["progress"][key] for key in ("step", "updates", "skips")] == [3, 2, 1]
+    assert [after.training.progress[key] for key in ("step", "updates", "skips")] == [3, 2, 1]
     assert "Skipped step 3" in caplog.text
     assert all(name in (tmp_path / "train.log").read_text() for name in getattr(planted, "ids", ["not finite"]))
     rates = []
     witness = LambdaCallback(
         on_train_batch_end=lambda trainer, *_: rates.append(trainer.optimizers[0].param_groups[0]["lr"])
     )
-    assert run(tmp_path, *settings, "trainer.max_steps=4", callbacks=[witness]).training["progress"]["updates"] == 3
+    assert run(tmp_path, *settings, "trainer.max_steps=4", callbacks=[witness]).training.progress["updates"] == 3
     assert rates == [pytest.approx(0.002 * 3 / 4)]
 
 
 def step_gradient(checkpoint):
     """After one step, Adam's first moment is a tenth of the gradient that it was given."""
-    return {name: 10 * state["exp_avg"] for name, state in checkpoint.training["optimizer"].items()}
+    return {name: 10 * state["exp_avg"] for name, state in checkpoint.training.optimizer.items()}
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -96,15 +96,14 @@ def test_a_collapsing_loss_scale_stops_the_run(micro, tmp_path):
             "guard.min_loss_scale=1",
             callbacks=[InfiniteGradient(*range(9))],
         )
-    assert last(tmp_path).training["progress"]["updates"] == 0
+    assert last(tmp_path).training.progress["updates"] == 0
 
 
 def test_a_loss_that_is_not_finite_does_not_lower_the_scale(micro, tmp_path):
     settings = [*micro, "precision=16-mixed", "precision.init_scale=64"]
-    assert run(tmp_path, *settings, "trainer.max_steps=4", callbacks=[NanAudio(1, 3)]).training["scaler"]["scale"] == 64
+    assert run(tmp_path, *settings, "trainer.max_steps=4", callbacks=[NanAudio(1, 3)]).training.scaler["scale"] == 64
     assert (
-        run(tmp_path, *settings, "trainer.max_steps=5", "precision.growth_interval=1").training["scaler"]["scale"]
-        == 128
+        run(tmp_path, *settings, "trainer.max_steps=5", "precision.growth_interval=1").training.scaler["scale"] == 128
     )
 
 
@@ -112,7 +111,7 @@ def test_easy_utterances_are_left_out_and_an_empty_batch_is_harmless(micro, tmp_
     before = run(tmp_path / "none", *micro, "trainer.max_steps=1")
     after = run(tmp_path / "none", *micro, "trainer.max_steps=4", "guard.min_loss=1000", "guard.max_skips=1")
     assert_identical(after, before)
-    assert after.training["progress"]["skips"] == 0
+    assert after.training.progress["skips"] == 0
     whole = [*micro, "trainer.max_steps=1", "batch.max_seconds=99"]
     run(tmp_path / "all", *whole)
     mean = curves(tmp_path / "all")["train/loss"][0]
@@ -136,6 +135,4 @@ def test_the_largest_batch_goes_first_and_running_out_of_memory_names_the_key(mi
     with pytest.raises(UserError, match=r"Lower batch\.max_seconds \(now 5\.5\)"):
         run(tmp_path / "large", *micro, callbacks=[NoStep()])
     monkeypatch.undo()
-    assert (
-        run(tmp_path / "large", *micro, "batch.max_seconds=4", "trainer.max_steps=1").training["progress"]["step"] == 1
-    )
+    assert run(tmp_path / "large", *micro, "batch.max_seconds=4", "trainer.max_steps=1").training.progress["step"] == 1

@@ -32,7 +32,7 @@ def test_greedy_text_equals_transformers_alone_and_in_a_batch(parakeet):
     expected, recognizer = [their_text(model, processor, clip).split() for clip in clips], Recognizer.load(folder)
     assert len({*"".join(word for words in expected for word in words)}) > 3
     assert [found.text.replace("\ufffd", "").split() for found in recognizer.transcribe(clips, 16000)] == expected
-    assert [recognizer.transcribe(clip, 16000)[0].text.split() for clip in clips] == expected
+    assert [recognizer.transcribe(clip, 16000)[0].text.replace("\ufffd", "").split() for clip in clips] == expected
 
 
 def test_its_tokens_and_its_cost_equal_transformers(parakeet):
@@ -61,7 +61,7 @@ def test_it_fine_tunes_and_resumes(parakeet, tmp_path):
     changed = [name for name, weight in before.weights.items() if not weight.equal(after.weights[name])]
     assert {"joiner.output.weight", "encoder.pretrained.layers.1.norm_out.weight"} <= {*changed}
     assert not [name for name in changed if "running" in name or "layers.0" in name]
-    assert (after.heads, after.training["progress"]["epoch"]) == ([], 2)
+    assert (after.heads, after.training.progress["epoch"]) == ([], 2)
     with pytest.raises(UserError, match=r"model\.joiner has no effect"):
         asr_app.fit(*settings[:3], f"run_dir={tmp_path / 'other'}", "model.joiner.width=8")
 
@@ -73,3 +73,19 @@ def test_a_hotword_counts_with_its_capitals_and_punctuation(parakeet):
     texts = ("to Anne", "to Anne, at one", "anne", "Annex")
     earned = [whole_scores(scorer, torch.tensor([[tokenizer.encode(text)]])).item() for text in texts]
     assert earned == pytest.approx([1.6, 1.6, 1.6, 0], abs=1e-6)
+
+
+def test_its_encoder_is_not_copied(parakeet):
+    checkpoint, name = load_checkpoint(parakeet[0]), "encoder.pretrained.layers.0.feed_forward1.linear1.weight"
+    model = checkpoint.build_model(torch.float32)
+    assert model.get_parameter(name).data_ptr() == checkpoint.weights[name].data_ptr()
+    assert not any(tensor.is_meta for tensor in [*model.parameters(), *model.buffers()])
+
+
+@pytest.mark.gpu
+def test_a_gpu_gives_the_cpus_text(parakeet):
+    clips = [load_audio(demo_corpus("train")[index].audio, 16000) for index in range(4)]
+    on_cpu, on_gpu = (
+        Recognizer.load(parakeet[0], device, "64-true").transcribe(clips, 16000) for device in ("cpu", "cuda")
+    )
+    assert [found.text for found in on_gpu] == [found.text for found in on_cpu]
