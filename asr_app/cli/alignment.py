@@ -10,13 +10,13 @@ from asr_app.checkpoint.file import load_checkpoint
 from asr_app.cli.schemas import AlignmentSettings
 from asr_app.errors import UserError
 from asr_app.hardware.devices import choose_device
-from asr_app.hardware.precision import choose_precision
 from asr_app.outputs import json_line
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
 from asr_app.recognition.alignment.aligner import Aligner, Alignment
 from asr_app.recognition.alignment.passages import Passage, passages
 from asr_app.recognition.alignment.script import read_script
+from asr_app.recognition.listener import recognition_precision
 from asr_app.recognition.output.formats import FORMATS
 from asr_app.recognition.transcript import Transcript
 from asr_app.text.spacing import joined
@@ -34,8 +34,8 @@ def run_alignment(settings: AlignmentSettings, show: ShowProgress) -> None:
         raise UserError(f"text={settings.text[:80]} does not exist; give a file that holds the words")
     checkpoint = load_checkpoint(Path(settings.checkpoint))
     script = read_script(text, checkpoint.tokenizer, checkpoint.normalizer)
-    precision = settings.precision.name if settings.precision else "32-true" if device.type == "cpu" else "auto"
-    aligner = Aligner(checkpoint, device, choose_precision(precision, device), settings.head)
+    precision = recognition_precision(settings.precision.name if settings.precision else None, device)
+    aligner = Aligner(checkpoint, device, precision, settings.head)
     del checkpoint  # A large model's weights would be held twice.
     alignment = aligner(audio, script, show)
     parts = passages(alignment)

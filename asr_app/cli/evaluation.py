@@ -25,10 +25,10 @@ from asr_app.evaluation.report import REPORT_MARK, render_report
 from asr_app.evaluation.result_files import check_results_folder, save_results
 from asr_app.evaluation.results import Results
 from asr_app.hardware.devices import choose_device, recognition_seconds
-from asr_app.hardware.precision import choose_precision
 from asr_app.outputs import has_mark, one_line, require_free, write_whole
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
+from asr_app.recognition.listener import recognition_precision
 from asr_app.text.normalizer import TextNormalizer, report_tags
 from asr_app.text.scoring_rules import Rules, scoring_rules
 from asr_app.text.vocabulary import unseen_words, word_checksums
@@ -94,8 +94,7 @@ def _files_of_other_systems(settings: EvaluationSettings) -> dict[str, Path]:
 def _evaluator(checkpoint: Checkpoint, device: torch.device, settings: EvaluationSettings, rules: Rules) -> Evaluator:
     decoding = DecodingConfig.changed(checkpoint.decoding, asdict(settings.decoding), checkpoint.traits.ctc_leads)
     decoding = decoding.resolved(checkpoint.heads, checkpoint.traits.is_greedy)
-    default = "32-true" if device.type == "cpu" else "auto"
-    precision = choose_precision(settings.precision.name if settings.precision else default, device)
+    precision = recognition_precision(settings.precision.name if settings.precision else None, device)
     seconds = settings.batch.max_seconds or recognition_seconds(device, _CPU_BATCH_SECONDS)
     batching = BatchConfig(seconds, settings.batch.max_cells)
     return Evaluator(checkpoint, device, precision, decoding, settings.wer, batching, settings.data.workers, rules)

@@ -37,7 +37,7 @@ def run_transcription(settings: TranscriptionSettings, show: ShowProgress) -> No
     targets = None if settings.out is None else _targets(names, user_path(settings.out), settings.format)
     recognizer = _prepared(settings)
     failed = 0
-    for place, result in enumerate(recognizer._transcribe_each(files)):
+    for place, result in enumerate(recognizer.transcribe_each(files)):
         if isinstance(result, UserError):
             failed += 1
             print(f"Error: {one_line(result)}", file=sys.stderr)

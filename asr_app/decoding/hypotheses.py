@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from asr_app.text.tokenizer import BLANK
 
-Token = tuple[int, int, float, int | None]  # Its id, frame and confidence, and a TDT model's duration.
+
+class Token(NamedTuple):
+    id: int
+    frame: int
+    confidence: float
+    duration: int | None  # The frames that a TDT model gave it.
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Hypotheses:
         fields = [field.tolist() for field in (self.tokens, self.frames, self.confidences)]
         fields.append([[None] * len(row) for row in fields[0]] if self.durations is None else self.durations.tolist())
         return [
-            [(token, first + frame, *rest) for token, frame, *rest in zip(*rows, strict=True) if token != BLANK]
+            [Token(token, first + frame, *rest) for token, frame, *rest in zip(*rows, strict=True) if token != BLANK]
             for first, *rows in zip(first_frames, *fields, strict=True)
         ]
 

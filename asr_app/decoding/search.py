@@ -19,9 +19,10 @@ from asr_app.decoding.scorers.ctc_prefix import CtcPrefixScorer
 from asr_app.decoding.scorers.hotwords import Hotwords, as_normalised, plain_bonus
 from asr_app.decoding.scorers.language_model import LanguageModel
 from asr_app.decoding.scorers.sources import listed_hotwords, read_language_model, weighted_phrases
-from asr_app.decoding.searches.beam import beam_search
+from asr_app.decoding.searches.beam import BeamSearch, beam_search
 from asr_app.decoding.searches.ctc_search import best_path, prefix_search
-from asr_app.decoding.searches.greedy import greedy_search
+from asr_app.decoding.searches.driver import Driver
+from asr_app.decoding.searches.greedy import GreedySearch
 from asr_app.errors import UserError
 from asr_app.model.transducer import Transducer
 from asr_app.text.ngrams import NGrams
@@ -64,6 +65,9 @@ class Search:
             if model.traits.is_styled:
                 pieces = [as_normalised(piece, normalizer) for piece in pieces]
             self._scorers.append(Hotwords(bonuses, pieces, device))
+        # A stream resumes these.
+        self.greedy_driver = GreedySearch(model, config, self.lm)
+        self.driver: Driver = self.greedy_driver if self.is_greedy else BeamSearch(model, config, self._scorers)
 
     def with_hotwords(self, hotwords: GivenHotwords) -> "Search":
         """A string is one phrase here, and only a `Path` is a file."""
@@ -83,7 +87,8 @@ class Search:
         guide = [CtcPrefixScorer(model.heads["ctc"](encoded), lengths, weight / self._lead)] if weight else []
         ranked = beam_search(model, encoded, lengths, self.config, [*self._scorers, *guide])
         if weight is None:
-            return self._reranked_by_ctc(stacked(ranked), encoded, lengths)
+            found = stacked(ranked)
+            return reranked(found, self.with_ctc(found.tokens, found.scores, encoded, lengths))
         return [replace(found, scores=found.scores * self._lead) for found in ranked] if weight else ranked
 
     @torch.no_grad()
@@ -91,11 +96,14 @@ class Search:
         """By the head that leads, and with no hotwords."""
         if self.config.ctc_leads:
             return best_path(self._ctc_log_probs(encoded), lengths, self.lm)
-        return greedy_search(self._model, encoded, lengths, self.config, self.lm)
+        return self.greedy_driver(encoded, lengths)[0]
 
-    def memory_remedy(self, key: str, seconds: float) -> str:
-        beam = "" if self.is_greedy else f" or decoding.beam_size (now {self.config.beam_size})"
-        return f"Lower {key} (now {seconds:g}){beam}"
+    def with_ctc(self, tokens: Tensor, scores: Tensor, encoded: Tensor, lengths: Tensor) -> Tensor:
+        """The (B, K) scores of a finished beam, the best first, once they are mixed with the CTC head's."""
+        ctc = ctc_scores(self._model.heads["ctc"](encoded), lengths, tokens)
+        ctc = sum((whole_scores(scorer, tokens) for scorer in self._scorers), ctc)  # So theirs stay whole.
+        # CTC needs a frame for each token. As in training, speech that is too fast for it is left to the transducer.
+        return torch.where(ctc[:, :1].isfinite(), (1 - RERANKING_WEIGHT) * scores + RERANKING_WEIGHT * ctc, scores)
 
     def _led_by_ctc(self, encoded: Tensor, lengths: Tensor) -> list[Hypotheses]:
         log_probs = self._ctc_log_probs(encoded)
@@ -104,13 +112,6 @@ class Search:
         if self._lead < 1:
             scores += (1 - self._lead) * transducer_scores(self._model, encoded, lengths, found.tokens)
         return reranked(found, scores)
-
-    def _reranked_by_ctc(self, found: Hypotheses, encoded: Tensor, lengths: Tensor) -> list[Hypotheses]:
-        ctc = ctc_scores(self._model.heads["ctc"](encoded), lengths, found.tokens)
-        ctc = sum((whole_scores(scorer, found.tokens) for scorer in self._scorers), ctc)  # So theirs stay whole.
-        # CTC needs a frame for each token. As in training, speech that is too fast for it is left to the transducer.
-        mixed = (1 - RERANKING_WEIGHT) * found.scores + RERANKING_WEIGHT * ctc
-        return reranked(found, torch.where(ctc[:, :1].isfinite(), mixed, found.scores))
 
     def _ctc_log_probs(self, encoded: Tensor) -> Tensor:
         return log_probabilities(self._model.heads["ctc"](encoded), self.config.blank_penalty)

@@ -2,11 +2,12 @@
 
 import inspect
 import io
+import itertools
 import numbers
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import IO, cast
@@ -47,6 +48,17 @@ def blocks_of(source: Source, rate: int | None, model_rate: int) -> Iterator[Ten
     if isinstance(source, Samples) or not hasattr(source, "read"):
         return _array_blocks(to_mono(cast(Samples, source)), Resampler(checked_rate(rate), model_rate))
     return _open_file_blocks(source, model_rate)
+
+
+def lasts_longer(blocks: Iterable[Tensor], count: int) -> tuple[bool, Iterator[Tensor]]:
+    """Whether they have more than so many samples; and the same blocks, of which it has read no more than it must."""
+    head, rest = [], iter(blocks)
+    for block in rest:
+        head.append(block)
+        count -= len(block)
+        if count < 0:
+            break
+    return count < 0, itertools.chain(head, rest)
 
 
 def checked_rate(rate: object) -> int:

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import regex
+
 from asr_app.decoding.hypotheses import Hypotheses, Token
 from asr_app.text.spacing import joined, starts_with_ideograph, units
 from asr_app.text.tokenizer import Tokenizer
 
 _TAIL_SECONDS = 0.4  # An RNN-T marks instants. A word is taken to last this long after its last token, at most.
+_UNSPOKEN = regex.compile(r"(?:(?![%#&@])[\p{P}\s])*")  # Spaces and punctuation, which take no time.
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,18 @@ class Detokenizer:
     """Knows where a model's tokens part words, and when its frames are."""
 
     def __init__(self, tokenizer: Tokenizer, frame_rate: float) -> None:
-        self.tokenizer, self.pieces, self.frame_rate = tokenizer, tokenizer.piece_bytes(), frame_rate
-        self.ideographic = [starts_with_ideograph(piece.decode(errors="replace")) for piece in self.pieces]
+        self.tokenizer, self.frame_rate = tokenizer, frame_rate
+        self.pieces = tokenizer.piece_bytes()
+        texts = [piece.decode(errors="replace") for piece in self.pieces]
+        self.ideographic = list(map(starts_with_ideograph, texts))
+        self.spoken = [not _UNSPOKEN.fullmatch(text) for text in texts]
+
+    def transcripts(self, found: Hypotheses, spans: Sequence[tuple[float, float]]) -> list[Transcript]:
+        """Each item has its start in its recording, and its length, in seconds."""
+        rows = zip(found.written([0] * len(spans)), found.scores.tolist(), spans, strict=True)
+        return [
+            Draft(self, start).extend(tokens).transcript(seconds, score) for tokens, score, (start, seconds) in rows
+        ]
 
 
 class Draft:
@@ -51,44 +64,42 @@ class Draft:
         self._words: list[Word] = []
         self._texts: list[str] = []  # Each with the space before it, if there is one.
         self._gap = ""  # Before the last word.
-        self._open: list[tuple[int, int, float, float]] = []  # The last word's tokens, frames, confidences and seconds.
-        self._score = 0.0
+        self._open: list[Token] = []  # The last word's.
 
     @property
     def whole_words(self) -> int:
         """Those that no further token can change."""
         return len(self._words)
 
-    def add(self, found: Hypotheses, item: int = 0) -> "Draft":
-        self._score += float(found.scores[item])
-        return self.extend(Hypotheses(*(field[item, None] for field in found.fields())).written([0])[0])
-
     def extended(self, tokens: Sequence[Token]) -> "Draft":
         """Leaves this one as it is."""
         if not tokens:
             return self
         other = copy.copy(self)
-        other._words, other._texts, other._open = self._words.copy(), self._texts.copy(), self._open.copy()
+        self._words, self._texts, self._open = self._words.copy(), self._texts.copy(), self._open.copy()
         return other.extend(tokens)
 
     def extend(self, tokens: Sequence[Token]) -> "Draft":
-        for token, frame, confidence, duration in tokens:
-            seconds = _TAIL_SECONDS if duration is None else max(duration, 1) / self._detokenizer.frame_rate
-            pieces = self._detokenizer.pieces
-            spaced = bool(self._open) and (pieces[token][:1].isspace() or pieces[self._open[-1][0]][-1:].isspace())
-            if spaced or (self._detokenizer.ideographic[token] and self._ends_a_character()):
-                self._close(self._words, self._texts)
-                self._open, self._gap = [], " " * spaced
-            self._open.append((token, frame, confidence, seconds))
+        pieces = self._detokenizer.pieces
+        for token in tokens:
+            if self._open:
+                piece, before = pieces[token.id], pieces[self._open[-1].id]
+                spaced = piece[:1].isspace() or before[-1:].isspace()
+                # An opening bracket, say, belongs to the character after it.
+                if spaced or (
+                    self._detokenizer.ideographic[token.id] and before.decode(errors="replace")[-1:].isalpha()
+                ):
+                    self._close(self._words, self._texts)
+                    self._open, self._gap = [], " " * spaced
+            self._open.append(token)
         return self
 
-    def transcript(self, seconds: float) -> Transcript:
+    def transcript(self, seconds: float, score: float = 0.0) -> Transcript:
         """As it stands after so much audio."""
         words, texts = self._words.copy(), self._texts.copy()
         self._close(words, texts)
-        if words:
-            words[-1] = _ending_by(words[-1], self._offset + seconds)
-        return Transcript("".join(texts).lstrip(" "), self._score, tuple(words))
+        _end_by(words, round(self._offset + seconds, 3))
+        return Transcript("".join(texts).lstrip(" "), score, tuple(words))
 
     def take_whole_words(self, seconds: float) -> Transcript:
         """Gives them away, and keeps the last."""
@@ -96,34 +107,41 @@ class Draft:
         self._words, self._texts = [], []
         return taken
 
-    def _ends_a_character(self) -> bool:
-        """Not after an opening bracket, say, which belongs to the next."""
-        return bool(self._open) and self._detokenizer.pieces[self._open[-1][0]].decode(errors="replace")[-1:].isalpha()
-
     def _close(self, words: list[Word], texts: list[str]) -> None:
-        if not self._open:
-            return
-        detokenizer, (tokens, frames, confidences, lasting) = self._detokenizer, zip(*self._open, strict=True)
+        detokenizer, tokens = self._detokenizer, self._open
         # The token that wrote each byte other than a space.
-        writers = [at for at, token in enumerate(tokens) for _ in b"".join(detokenizer.pieces[token].split())]
-        if not (writers and (text := detokenizer.tokenizer.decode(tokens))):
-            return
+        writers = [at for at, token in enumerate(tokens) for _ in b"".join(detokenizer.pieces[token.id].split())]
+        text = detokenizer.tokenizer.decode([token.id for token in tokens]) if writers else ""
         found, written, before = units(text), 0, -1
         for place, unit in enumerate(found):
             # A tokenizer's own rules may change the text's length, so the last unit takes what is left.
-            first, written = writers[min(written, len(writers) - 1)], written + len(unit.encode())
+            first = writers[min(written, len(writers) - 1)]
+            written += len(unit.encode())
             last = writers[-1 if place == len(found) - 1 else min(written, len(writers)) - 1]
-            start, end = (self._offset + frames[at] / detokenizer.frame_rate for at in (first, last))
-            confidence = math.prod(min(each, 1.0) for each in confidences[min(before + 1, first) : last + 1])
-            if words:
-                words[-1] = _ending_by(words[-1], start)
-            words.append(Word(unit, round(start, 3), round(end + lasting[last], 3), confidence))
+            confidence = math.prod(min(token.confidence, 1.0) for token in tokens[min(before + 1, first) : last + 1])
+            if spoken := [token for token in tokens[first : last + 1] if detokenizer.spoken[token.id]]:
+                start, end = self._time(spoken[0].frame), self._end(spoken[-1])
+            else:
+                start = end = words[-1].end if words else self._time(tokens[first].frame)
+            _end_by(words, start)
+            words.append(Word(unit, start, end, confidence))
             before = last
-        texts.append(self._gap + text)
+        if text:
+            texts.append(self._gap + text)
+
+    def _time(self, frame: float) -> float:
+        return round(self._offset + frame / self._detokenizer.frame_rate, 3)
+
+    def _end(self, token: Token) -> float:
+        tail = _TAIL_SECONDS * self._detokenizer.frame_rate if token.duration is None else max(token.duration, 1)
+        return self._time(token.frame + tail)
 
 
-def _ending_by(word: Word, time: float) -> Word:
-    return replace(word, end=max(min(word.end, round(time, 3)), word.start))
+def _end_by(words: list[Word], time: float) -> None:
+    for at in reversed(range(len(words))):
+        if words[at].end <= time:
+            return
+        words[at] = replace(words[at], start=min(words[at].start, time), end=time)
 
 
 def best_of(candidates: list[Transcript]) -> Transcript:
@@ -137,6 +155,8 @@ def best_of(candidates: list[Transcript]) -> Transcript:
 
 def join(parts: list[Transcript]) -> Transcript:
     """Puts a recording's pieces in a row. Its alternatives are the best choices of one candidate from each."""
+    if len(parts) < 2:
+        return parts[0] if parts else Transcript("", 0.0)
     keep = 1 + max(len(part.alternatives) for part in parts)
     choices: list[tuple[float, tuple[tuple[int, Transcript], ...]]] = [(0.0, ())]  # Score lost, and pieces changed.
     for place, part in enumerate(parts):

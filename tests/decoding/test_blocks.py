@@ -68,7 +68,7 @@ def test_blocks_of_one_recorded_step_give_the_same_results(monkeypatch, kind, du
     model.joiner.output.bias[0] += 1
     expected = SEARCHES[name](model, encoded)
     as_on_a_gpu(monkeypatch)
-    monkeypatch.setattr(beam, "_step", replayed(beam._step))
+    monkeypatch.setattr(beam.BeamSearch, "_step", replayed(beam.BeamSearch._step))
     monkeypatch.setattr(greedy.GreedySearch, "_step", replayed(greedy.GreedySearch._step))
     found = on_host(SEARCHES[name](model, encoded))
     assert [row[:2] for row in described(found)] == [row[:2] for row in described(expected)]

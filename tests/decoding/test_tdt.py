@@ -56,7 +56,7 @@ def test_a_skip_goes_on_into_the_next_chunk(durations):
     search, written = GreedySearch(model, config), []
     state = search.start(1)
     for first in range(0, 60, 3):
-        found, state = search.resume(encoded[:, first : first + 3], torch.tensor([3]), state)
+        (found,), _, state = search.resume(encoded[:, first : first + 3], torch.tensor([3]), state, [False])
         written += [(token, first + frame, duration) for token, frame, duration in described(found, 0)]
     assert written == plain_greedy(model, encoded[0], 10)[0] != []
 

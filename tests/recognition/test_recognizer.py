@@ -16,7 +16,8 @@ from asr_app.audio.levels import Levels, loudness
 from asr_app.checkpoint.file import load_checkpoint, save_checkpoint
 from asr_app.corpus.demo import demo_corpus
 from asr_app.errors import UserError
-from asr_app.recognition.long_audio.segments import cut_at_pauses
+from asr_app.model.traits import ModelTraits
+from asr_app.recognition.long_audio.pieces import Cutter
 from asr_app.recognition.long_audio.silence import sounds
 from asr_app.recognition.transcript import join
 from tests.audio.media import encode
@@ -120,12 +121,12 @@ def test_a_long_recording_loses_and_doubles_no_word(request, run, tmp_path):
     assert written_in_time(found[1].words, starts)
 
 
-@pytest.mark.parametrize("samples", [torch.zeros(90001), torch.randn(90001), torch.arange(90001.0)])
-def test_pieces_cover_a_recording_without_pauses_exactly_once(samples):
-    starts, pieces = zip(*cut_at_pauses(samples.split(7001), 8000, 2.0, skip_silence=False), strict=True)
+def test_pieces_cover_a_recording_without_pauses_exactly_once():
+    samples = torch.randn(90001) * (2 + torch.sin(torch.arange(90001) / 300))
+    starts, pieces = zip(*Cutter(ModelTraits(longest_seconds=4), 8000)(samples.split(7001)), strict=True)
     assert torch.equal(torch.cat(pieces), samples)
-    assert max(map(len, pieces)) <= 16000
-    assert list(starts) == pytest.approx(np.cumsum([0, *map(len, pieces[:-1])]) / 8000)
+    assert max(map(len, pieces)) <= 32000
+    assert list(starts) == np.cumsum([0, *map(len, pieces[:-1])]).tolist()
 
 
 @pytest.mark.parametrize("level", [0, 0.002])
@@ -184,7 +185,7 @@ def test_quiet_speech_is_raised_to_the_level_that_the_model_was_trained_at(tone_
 def test_a_long_recording_is_cut_in_its_longest_pause():
     words = [torch.randn(4000) if place % 2 else 0.001 * torch.randn(1600) for place in range(20)]
     words[6] = 0.001 * torch.randn(3200)
-    starts = [start for start, _ in cut_at_pauses([torch.cat(words)], 8000, 5.0, skip_silence=False)]
+    starts = [start / 8000 for start, _ in Cutter(ModelTraits(longest_seconds=5), 8000)([torch.cat(words)])]
     assert starts == [0, pytest.approx((3 * 5600 + 1600) / 8000, abs=0.02)]
 
 

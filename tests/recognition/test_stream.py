@@ -65,8 +65,8 @@ def test_streams_are_independent_and_their_caches_do_not_grow(streaming_tone_mod
     for parts in zip(*(np.array_split(speak(text)[0], 40) for text in said), strict=True):
         for stream, part in zip(streams, parts, strict=True):
             stream.accept(part, 16000)
-            held |= {stream._encoder.state[2].shape[1]}
-            assert len(stream._encoder._held) <= 21 * 160
+            held |= {stream.utterances.encoder.state[2].shape[1]}
+            assert len(stream.utterances.encoder._held) <= 21 * 160
     assert max(held) == 8
     assert [stream.finish().text for stream in streams] == said
 
@@ -198,7 +198,7 @@ def test_a_stream_with_endpoints_forgets(streaming_tone_model, decoding):
     samples = np.concatenate([speak(sentence(5, 0))[0], np.random.default_rng(0).normal(0, 0.002, 64000)])[: 24 * 2560]
     for _ in range(6):
         assert stream.accept(samples, 16000).ended
-        sizes.append(held_by(stream, vars(recognizer).values()))
+        sizes.append(held_by(stream, [*vars(recognizer).values(), *vars(stream.listener).values()]))
     assert max(sizes[3:]) < 1.1 * max(sizes[:3])
 
 

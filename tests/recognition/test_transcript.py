@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from asr_app.decoding.hypotheses import Hypotheses
-from asr_app.recognition.transcript import Detokenizer, Draft, Transcript, join
+from asr_app.recognition.transcript import Detokenizer, Transcript, join
 from asr_app.text.tokenizer import TokenizerConfig, build_tokenizer
 from tests.evaluation.test_scoring import tokenizer_with
 
@@ -11,14 +11,14 @@ def heard(text, tokenizer):
     """A token each second, each with a probability of a half."""
     tokens = torch.tensor([tokenizer.encode(text)])
     found = Hypotheses(tokens, torch.arange(tokens.shape[1])[None], torch.full(tokens.shape, 0.5), torch.zeros(1))
-    return Draft(Detokenizer(tokenizer, 1.0)).add(found).transcript(100)
+    return Detokenizer(tokenizer, 1.0).transcripts(found, [(0, 100)])[0]
 
 
 @pytest.mark.parametrize(
     ("text", "starts"),
     [
         ("ab c", {"ab": 1, "c": 4}),
-        ("你好，「世界」。", {"你": 1, "好，": 2, "「世": 4, "界」。": 6}),
+        ("你好，「世界」。", {"你": 1, "好，": 2, "「世": 5, "界」。": 6}),
         ("我用 ok吗", {"我": 1, "用": 2, "ok": 4, "吗": 6}),
         ("น้ำดี มา", {"น้ำ": 1, "ดี": 4, "ม": 7, "า": 8}),
     ],

@@ -28,6 +28,10 @@ def summed_scores(scorers: Sequence[Scorer], states: Sequence[Tensor]) -> Tensor
     return sum(others, first)
 
 
+def advanced(scorers: Sequence[Scorer], states: Sequence[Tensor], labels: Tensor) -> list[Tensor]:
+    return [scorer.advance(state, labels) for scorer, state in zip(scorers, states, strict=True)]
+
+
 def whole_scores(scorer: Scorer, tokens: Tensor) -> Tensor:
     """(B, K), of finished (B, K, L) hypotheses that are padded with the blank."""
     states = scorer.start(*tokens.shape[:2])

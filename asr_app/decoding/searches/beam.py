@@ -15,10 +15,10 @@ from torch.nn import functional as F
 
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.hypotheses import Hypotheses, confidences, log_probabilities
-from asr_app.decoding.scorers.base import END, Scorer, summed_scores
+from asr_app.decoding.scorers.base import END, Scorer, advanced, summed_scores
 from asr_app.decoding.searches.arcs import Arcs, Moves, RnntArcs, TdtArcs
-from asr_app.decoding.searches.blocks import steps_per_block
-from asr_app.decoding.searches.prefix_tree import Nodes, either, hashed, read_back, reordered
+from asr_app.decoding.searches.driver import Driver, Progress, State, steps_per_block
+from asr_app.decoding.searches.prefix_tree import Nodes, either, hashed, meetings, read_back, reordered, roots
 from asr_app.model.transducer import Transducer
 from asr_app.text.tokenizer import BLANK
 
@@ -43,159 +43,126 @@ class _Standing(NamedTuple):
     mass: Tensor  # (B, K, width), as `Arcs` has it.
     best_scores: Tensor  # (B, K), of the finished hypotheses.
     best_nodes: Tensor
-    newest_nodes: Tensor  # (K,)
+    newest_nodes: Tensor
 
 
-@torch.no_grad()
 def beam_search(
     model: Transducer, encoded: Tensor, lengths: Tensor, config: DecodingConfig, scorers: Sequence[Scorer] = ()
 ) -> list[Hypotheses]:
-    """Decodes `encoded` (B, T, encoder width) to K different hypotheses, the best first.
+    return BeamSearch(model, config, scorers)(encoded, lengths)
 
-    A score sums over the alignments that stayed in the beam, and adds the scorers'.
+
+class BeamSearch(Driver):
+    """Keeps K different hypotheses. A score sums over the alignments that stayed in the beam, and adds the scorers'.
+
+    An item whose frames go on waits as soon as one of its hypotheses lacks one. So it takes the same steps however its
+    frames are cut. A state is the mass, the beam's fields, and the scorers' states.
     """
-    device, arcs = encoded.device, _arcs(model, config)
-    encoder_out, ends = model.joiner.encoder_projection(encoded), lengths.to(device, non_blocking=True)[:, None]
-    items, standing = (
-        torch.arange(len(encoded), device=device)[:, None],
-        _first(model, len(encoded), config, arcs, scorers),
-    )
-    tree = [_root(model, standing.best_nodes)]
-    steps = int(lengths.max())  # Each frame takes a step, so there is no need to ask before then.
-    while steps:
-        for _ in range(steps):
-            standing, nodes = _step(model, encoder_out, items, ends, config.blank_penalty, arcs, scorers, standing)
-            tree.append(nodes)
-        steps = steps_per_block(device) if (standing.mass > -math.inf).any() else 0
-    return read_back(tree, standing.best_nodes, standing.best_scores)
+
+    def __init__(self, model: Transducer, config: DecodingConfig, scorers: Sequence[Scorer] = ()) -> None:
+        self._model, self._config, self.scorers = model, config, scorers
+        self._device = model.joiner.output.weight.device
+        limit, durations = config.max_symbols_per_frame, model.joiner.durations
+        self._arcs: Arcs = TdtArcs(limit, durations, self._device) if durations else RnntArcs(limit)
+
+    @torch.no_grad()
+    def start(self, batch: int) -> State:
+        size = self._config.beam_size
+        zeros = torch.zeros((batch, size), dtype=torch.int64, device=self._device)
+        state = self._model.predictor.empty_state(batch * size).unflatten(0, (batch, size))
+        beam = _Beam(zeros, zeros, zeros, zeros - 1, zeros, *self._predict(zeros + BLANK, state))
+        mass = torch.full((batch, size, self._arcs.width), -math.inf, dtype=torch.float64, device=self._device)
+        mass[:, 0, 0].zero_()
+        return [mass, *beam, *(scorer.start(batch, size) for scorer in self.scorers)]
+
+    def endings(self, state: State) -> Tensor:
+        """(B, K): what the scorers add for ending the text here."""
+        return summed_scores(self.scorers, state[1 + len(_Beam._fields) :])[..., END]
+
+    def keeping(self, state: State, places: list[bool]) -> State:
+        dropped = ~torch.tensor(places, device=self._device)
+        return [state[0].masked_fill(dropped[:, None], -math.inf), *state[1:]]
+
+    @torch.no_grad()
+    def resume(self, encoded: Tensor, lengths: Tensor, state: State, is_last: Sequence[bool]) -> Progress:
+        mass, *fields = state
+        beam, scorer_states = _Beam(*fields[: len(_Beam._fields)]), fields[len(_Beam._fields) :]
+        tree = [roots(beam.node, is_tdt=bool(self._model.joiner.durations))]
+        first = beam.frame.masked_fill(~_alive(mass), torch.iinfo(torch.int32).max).amin(1, keepdim=True)
+        beam = beam._replace(frame=(beam.frame - first).clamp(min=0), node=tree[0].parent)
+        standing = _Standing(beam, scorer_states, mass, torch.full_like(mass[..., 0], -math.inf), beam.node, beam.node)
+
+        limits = torch.stack([lengths, torch.tensor(is_last)]).to(self._device, non_blocking=True)
+        given, finishes = limits[..., None]
+        ends = given + 1 - finishes  # An item that goes on never comes to its end.
+        encoder_out = F.pad(self._model.joiner.encoder_projection(encoded), (0, 0, 0, 1))
+        items = torch.arange(len(encoded), device=self._device)[:, None]
+        may_wait = not all(is_last)
+        block = min(steps_per_block(self._device), encoded.shape[1]) if may_wait else steps_per_block(self._device)
+        steps = 0 if may_wait else int(lengths.max())  # Each frame takes a step, so there is no need to ask sooner.
+        while steps or _going(standing, given).any():
+            for _ in range(steps or block):
+                stepped, nodes = self._step(encoder_out, items, ends, standing)
+                standing = _where(_going(standing, given), stepped, standing) if may_wait else stepped
+                tree.append(nodes)
+            steps = 0
+        scores = standing.best_scores.where(finishes.bool(), standing.mass.logsumexp(2))
+        ranked, origins = read_back(tree, standing.best_nodes.where(finishes.bool(), standing.beam.node), scores)
+        places = torch.stack([origins, standing.beam.frame], dim=2)
+        return Progress(ranked, places, [standing.mass, *standing.beam, *standing.scorer_states])
+
+    def _step(self, encoder_out: Tensor, items: Tensor, ends: Tensor, old: _Standing) -> tuple[_Standing, Nodes]:
+        joiner, beam, size = self._model.joiner, old.beam, old.mass.shape[1]
+        logits = joiner(encoder_out[items, beam.frame.minimum(ends - 1)], beam.predictor_out)
+        gains = log_probs = log_probabilities(logits[..., : joiner.vocabulary], self._config.blank_penalty)
+        if self.scorers:
+            gains = summed_scores(self.scorers, old.scorer_states).to(log_probs.dtype)
+            endings = gains[..., END].clone()
+            gains[..., END].zero_()
+            gains += log_probs
+        gains = gains.double()
+        moves = self._arcs.moves(old.mass, gains[..., BLANK, None], logits)
+        mass, source, label = _choose(beam, _alive(old.mass), moves, gains, items)
+        rows, is_blank = (items * size + source).flatten(), label == BLANK
+        beam, states = _Beam(*reordered(beam, rows)), reordered(old.scorer_states, rows)
+        duration = None if moves.duration is None else moves.duration.gather(1, source)
+        nodes = Nodes(beam.node, label, beam.frame, confidences(log_probs[items, source], label).float(), duration)
+        newest_nodes = old.newest_nodes + size
+        predicted = self._predict(label, beam.state)
+        written = _Beam(beam.frame, label, hashed(beam.identity, label), beam.identity, newest_nodes, *predicted)
+        beam = _Beam(*either(is_blank, beam._replace(frame=beam.frame + 1), written))
+        states = either(is_blank, states, advanced(self.scorers, states, label))
+
+        finished = beam.frame >= ends
+        scores = mass.logsumexp(2).masked_fill(~finished, -math.inf)
+        if self.scorers:
+            scores += endings.gather(1, source)
+        best_scores, kept = torch.cat([old.best_scores, scores], dim=1).topk(size)
+        best_nodes = torch.cat([old.best_nodes, beam.node], dim=1).gather(1, kept)
+        mass.masked_fill_(finished[..., None], -math.inf)
+        return _Standing(beam, states, mass, best_scores, best_nodes, newest_nodes), nodes
+
+    def _predict(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        output, state = self._model.predictor.step(tokens.flatten(), state.flatten(0, 1))
+        output = self._model.joiner.predictor_projection(output)
+        return state.unflatten(0, tokens.shape), output.unflatten(0, tokens.shape)
 
 
-def beam_start(model: Transducer, config: DecodingConfig, scorers: Sequence[Scorer], frame: int) -> list[Tensor]:
-    """The state of one stream, whose search begins at this frame: the mass, the beam, and the scorers' states."""
-    first = _first(model, 1, config, _arcs(model, config), scorers)
-    return [first.mass, *first.beam._replace(frame=first.beam.frame + frame), *first.scorer_states]
+def _alive(mass: Tensor) -> Tensor:
+    return mass.amax(2) > -math.inf
 
 
-def ending_scores(scorers: Sequence[Scorer], state: list[Tensor]) -> Tensor:
-    return summed_scores(scorers, state[1 + len(_Beam._fields) :])[..., END]
-
-
-@torch.no_grad()
-def resume_beam(
-    model: Transducer,
-    encoded: Tensor,
-    places: Tensor,
-    config: DecodingConfig,
-    scorers: Sequence[Scorer],
-    state: list[Tensor],
-) -> tuple[list[Hypotheses], Tensor, list[Tensor]]:
-    """Takes the very steps that `beam_search` would. An item waits as soon as one of its hypotheses lacks a frame.
-
-    Args:
-        places: (3, B). The number in its stream of each item's first frame here, behind which no hypothesis may be;
-            the count of its frames; and 1 if they are its last, so that its search is to finish.
-
-    Returns:
-        For each place in the beam, the tokens that are new, after a first "token" that is the number, from 1, of the
-        place that they extend. Then each one's next frame in its stream, and the next state.
-    """
-    device, arcs, size = encoded.device, _arcs(model, config), config.beam_size
-    encoder_out = F.pad(model.joiner.encoder_projection(encoded), (0, 0, 0, 1))
-    firsts, lengths, is_last = places.to(device, non_blocking=True)[..., None]
-    items, slots = torch.arange(len(encoded), device=device)[:, None], torch.arange(size, device=device)
-    mass, beam, states = state[0], _Beam(*state[1 : 1 + len(_Beam._fields)]), state[1 + len(_Beam._fields) :]
-    zeros, ends, is_last = torch.zeros_like(beam.node), lengths + 1 - is_last, is_last.bool()
-    beam = beam._replace(frame=(beam.frame - firsts).clamp(min=0), node=zeros + size + slots)
-    standing = _Standing(beam, states, mass, torch.full_like(mass[..., 0], -math.inf), zeros, size + slots)
-    tree = [root := _root(model, zeros), root._replace(token=zeros + slots + 1)]
-
-    def going() -> Tensor:
-        alive = standing.mass.amax(2) > -math.inf
-        return alive.any(1) & ~(alive & (standing.beam.frame >= lengths)).any(1)
-
-    block = min(steps_per_block(device), encoded.shape[1])
-    while True:
-        goes = going()
-        if not (count := int(goes.sum())):
-            break
-        for taken in range(block):
-            stepped, nodes = _step(model, encoder_out, items, ends, config.blank_penalty, arcs, scorers, standing)
-            goes = going() if taken else goes
-            standing = stepped if count == len(goes) and not taken else _where(goes, stepped, standing)
-            tree.append(nodes)
-    scores = standing.best_scores.where(is_last, standing.mass.logsumexp(2))
-    beam = standing.beam._replace(frame=standing.beam.frame + firsts)
-    found = read_back(tree, standing.best_nodes.where(is_last, beam.node), scores)
-    return found, beam.frame, [standing.mass, *beam, *standing.scorer_states]
+def _going(standing: _Standing, lengths: Tensor) -> Tensor:
+    """(B, 1): whether an item has hypotheses, and a frame for each."""
+    alive = _alive(standing.mass)
+    return alive.any(1, keepdim=True) & ~(alive & (standing.beam.frame >= lengths)).any(1, keepdim=True)
 
 
 def _where(goes: Tensor, new: _Standing, old: _Standing) -> _Standing:
-    condition = goes[:, None]
-    beam, states = either(condition, new.beam, old.beam), either(condition, new.scorer_states, old.scorer_states)
-    mass, best_scores, best_nodes = either(condition, new[2:5], old[2:5])
-    return _Standing(_Beam(*beam), states, mass, best_scores, best_nodes, new.newest_nodes)
-
-
-def _arcs(model: Transducer, config: DecodingConfig) -> Arcs:
-    limit, durations = config.max_symbols_per_frame, model.joiner.durations
-    return TdtArcs(limit, durations, model.joiner.output.weight.device) if durations else RnntArcs(limit)
-
-
-def _first(model: Transducer, batch: int, config: DecodingConfig, arcs: Arcs, scorers: Sequence[Scorer]) -> _Standing:
-    size, device = config.beam_size, model.joiner.output.weight.device
-    zeros = torch.zeros((batch, size), dtype=torch.int64, device=device)
-    state = model.predictor.empty_state(batch * size).unflatten(0, (batch, size))
-    beam = _Beam(zeros, zeros, zeros, zeros - 1, zeros, *_predict(model, zeros + BLANK, state))
-    mass = torch.full((batch, size, arcs.width), -math.inf, dtype=torch.float64, device=device)
-    states = [scorer.start(batch, size) for scorer in scorers]
-    standing = _Standing(beam, states, mass, mass[..., 0].clone(), zeros, torch.arange(size, device=device))
-    mass[:, 0, 0].zero_()
-    return standing
-
-
-def _root(model: Transducer, zeros: Tensor) -> Nodes:
-    return Nodes(zeros, zeros + BLANK, zeros, zeros.float(), zeros if model.joiner.durations else None)
-
-
-def _step(
-    model: Transducer,
-    encoder_out: Tensor,
-    items: Tensor,
-    ends: Tensor,
-    blank_penalty: float,
-    arcs: Arcs,
-    scorers: Sequence[Scorer],
-    old: _Standing,
-) -> tuple[_Standing, Nodes]:
-    beam, size = old.beam, old.mass.shape[1]
-    logits = model.joiner(encoder_out[items, beam.frame.minimum(ends - 1)], beam.predictor_out)
-    gains = log_probs = log_probabilities(logits[..., : model.joiner.vocabulary], blank_penalty)
-    if scorers:
-        gains = summed_scores(scorers, old.scorer_states).to(log_probs.dtype)
-        endings = gains[..., END].clone()
-        gains[..., END].zero_()
-        gains += log_probs
-    gains = gains.double()
-    moves = arcs.moves(old.mass, gains[..., BLANK, None], logits)
-    mass, source, label = _choose(beam, old.mass.amax(2) > -math.inf, moves, gains, items)
-    rows, is_blank = (items * size + source).flatten(), label == BLANK
-    beam, states = _Beam(*reordered(beam, rows)), reordered(old.scorer_states, rows)
-    duration = None if moves.duration is None else moves.duration.gather(1, source)
-    nodes = Nodes(beam.node, label, beam.frame, confidences(log_probs[items, source], label).float(), duration)
-    newest_nodes = old.newest_nodes + size
-    predicted = _predict(model, label, beam.state)
-    written = _Beam(beam.frame, label, hashed(beam.identity, label), beam.identity, newest_nodes, *predicted)
-    beam = _Beam(*either(is_blank, beam._replace(frame=beam.frame + 1), written))
-    states = either(is_blank, states, [scorer.advance(s, label) for scorer, s in zip(scorers, states, strict=True)])
-
-    finished = beam.frame >= ends
-    scores = mass.logsumexp(2).masked_fill(~finished, -math.inf)
-    if scorers:
-        scores += endings.gather(1, source)
-    best_scores, kept = torch.cat([old.best_scores, scores], dim=1).topk(size)
-    best_nodes = torch.cat([old.best_nodes, beam.node], dim=1).gather(1, kept)
-    mass.masked_fill_(finished[..., None], -math.inf)
-    return _Standing(beam, states, mass, best_scores, best_nodes, newest_nodes), nodes
+    beam = _Beam(*either(goes, new.beam, old.beam))
+    mass, best_scores, best_nodes = either(goes, new[2:5], old[2:5])
+    states = either(goes, new.scorer_states, old.scorer_states)
+    return _Standing(beam, states, mass, best_scores, best_nodes, new.newest_nodes)
 
 
 def _choose(beam: _Beam, alive: Tensor, moves: Moves, gains: Tensor, items: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -203,8 +170,7 @@ def _choose(beam: _Beam, alive: Tensor, moves: Moves, gains: Tensor, items: Tens
     batch, size, vocabulary = gains.shape
     writing, staying = moves.wrote.logsumexp(2, keepdim=True), moves.stayed.logsumexp(2)
     totals = writing + gains
-    # A hypothesis that stays as it is meets the move that writes its last token, if the beam holds that prefix.
-    meets, prefix = ((beam.prefix[:, :, None] == beam.identity[:, None]) & alive[:, :, None] & alive[:, None]).max(2)
+    meets, prefix = meetings(beam.identity, beam.prefix, alive)
     last_gain = gains[items, prefix, beam.last].masked_fill_(~meets, -math.inf)
     arriving = writing[..., 0].gather(1, prefix) + last_gain
     totals.view(batch, -1).scatter_(1, prefix * vocabulary + beam.last.masked_fill(~meets, BLANK), -math.inf)
@@ -220,8 +186,3 @@ def _choose(beam: _Beam, alive: Tensor, moves: Moves, gains: Tensor, items: Tens
     # Of two moves that met, the likelier one gives the token its frame.
     late = is_blank & (arriving > staying).gather(1, source)
     return mass, prefix.gather(1, source).where(late, source), beam.last.gather(1, source).where(late, label)
-
-
-def _predict(model: Transducer, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    output, state = model.predictor.step(tokens.flatten(), state.flatten(0, 1))
-    return state.unflatten(0, tokens.shape), model.joiner.predictor_projection(output).unflatten(0, tokens.shape)

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from asr_app.decoding.hypotheses import Hypotheses, best_label, confidences
-from asr_app.decoding.scorers.base import END, Scorer, summed_scores
-from asr_app.decoding.searches.prefix_tree import Nodes, either, hashed, read_back, reordered
+from asr_app.decoding.scorers.base import END, Scorer, advanced, summed_scores
+from asr_app.decoding.searches.prefix_tree import Nodes, either, hashed, meetings, read_back, reordered, roots
 from asr_app.hardware.masks import valid_frames
 from asr_app.text.tokenizer import BLANK
 
@@ -50,10 +50,8 @@ def prefix_search(log_probs: Tensor, lengths: Tensor, size: int, scorers: Sequen
     exact one.
     """
     batch, device = len(log_probs), log_probs.device
-    items, zeros = (
-        torch.arange(batch, device=device)[:, None],
-        torch.zeros((batch, size), dtype=torch.int64, device=device),
-    )
+    items = torch.arange(batch, device=device)[:, None]
+    zeros = torch.zeros((batch, size), dtype=torch.int64, device=device)
     heard = valid_frames(lengths, log_probs.shape[1], device) & (log_probs[..., 1:].amax(2) > _SILENT)
     frames, is_step = _places(heard)
     rows = log_probs[items, frames].double().masked_fill_(~is_step[..., None], -math.inf)
@@ -66,7 +64,7 @@ def prefix_search(log_probs: Tensor, lengths: Tensor, size: int, scorers: Sequen
     total = torch.full((batch, size), -math.inf, dtype=torch.float64, device=device)
     total[:, 0].zero_()
     after_blank, after_label = total, total - math.inf
-    tree, newest = [Nodes(zeros, zeros + BLANK, zeros, zeros.float())], torch.arange(size, device=device)
+    tree, newest = [roots(zeros)], torch.arange(size, device=device)
     for row, gap, frame, labels in zip(
         *(x.unbind(1) for x in (rows, follows_gap[..., None], frames[..., None], sureness)), strict=True
     ):
@@ -77,11 +75,7 @@ def prefix_search(log_probs: Tensor, lengths: Tensor, size: int, scorers: Sequen
         if scorers:
             guidance = summed_scores(scorers, states)
             moves += guidance
-        # A hypothesis that stays as it is meets the move that writes its last token, if the beam holds that prefix.
-        alive = total > -math.inf
-        meets, prefix = ((beam.prefix[:, :, None] == beam.identity[:, None]) & alive[:, :, None] & alive[:, None]).max(
-            2
-        )
+        meets, prefix = meetings(beam.identity, beam.prefix, total > -math.inf)
         flat, meeting = moves.view(batch, -1), prefix * row.shape[1] + beam.last * meets
         arriving = flat.gather(1, meeting).masked_fill_(~meets, -math.inf)
         flat.scatter_(1, meeting, -math.inf)
@@ -102,9 +96,9 @@ def prefix_search(log_probs: Tensor, lengths: Tensor, size: int, scorers: Sequen
         tree.append(Nodes(beam.node, label, frame.expand(-1, size), (row.gather(1, label) - labels).exp().float()))
         guided = beam.guidance + guidance[items, source, label] if scorers else beam.guidance
         beam = _Beam(*either(stays, beam, _Beam(label, hashed(beam.identity, label), beam.identity, newest, guided)))
-        states = either(stays, states, [scorer.advance(s, label) for scorer, s in zip(scorers, states, strict=True)])
+        states = either(stays, states, advanced(scorers, states, label))
     guided = beam.guidance + summed_scores(scorers, states)[..., END] if scorers else beam.guidance
-    return read_back(tree, beam.node, guided.masked_fill(~(total > -math.inf), -math.inf))
+    return read_back(tree, beam.node, guided.masked_fill(~(total > -math.inf), -math.inf))[0]
 
 
 def _places(mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """Batched greedy search that loops over labels, not frames."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -9,7 +11,7 @@ from torch.nn import functional as F
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.hypotheses import Hypotheses, best_label, confidences, log_probabilities
 from asr_app.decoding.scorers.base import Scorer
-from asr_app.decoding.searches.blocks import steps_per_block
+from asr_app.decoding.searches.driver import Driver, Progress, State, steps_per_block
 from asr_app.model.transducer import Transducer
 from asr_app.text.tokenizer import BLANK
 
@@ -38,11 +40,10 @@ class _Turn(NamedTuple):
 def greedy_search(
     model: Transducer, encoded: Tensor, lengths: Tensor, config: DecodingConfig, lm: Scorer | None = None
 ) -> Hypotheses:
-    """Decodes `encoded` (B, T, encoder width)."""
-    return GreedySearch(model, config, lm).resume(encoded, lengths)[0]
+    return GreedySearch(model, config, lm)(encoded, lengths)[0]
 
 
-class GreedySearch:
+class GreedySearch(Driver):
     """Blanks leave the predictor's output as it is, so a whole window of frames is scored against it at once.
 
     In each turn, every unfinished item writes the first label in its window, or else moves past the window. A language
@@ -56,22 +57,19 @@ class GreedySearch:
         self._durations = torch.tensor(durations).to(device, non_blocking=True) if durations else None
 
     @torch.no_grad()
-    def start(self, batch: int) -> list[Tensor]:
-        """The frames that a duration has skipped already, and the last fields of the cursor."""
+    def start(self, batch: int) -> State:
+        """The score, the frames that a duration has skipped already, and the last fields of the cursor."""
         zeros = torch.zeros(batch, dtype=torch.int64, device=self._model.joiner.output.weight.device)
         predicted = self._predict(zeros + BLANK, self._model.predictor.empty_state(batch))
-        return [zeros, *predicted, zeros[:, None] if self._lm is None else self._lm.start(batch, 1)]
+        return [zeros.double(), zeros, *predicted, zeros[:, None] if self._lm is None else self._lm.start(batch, 1)]
 
     @torch.no_grad()
-    def resume(
-        self, encoded: Tensor, lengths: Tensor, state: list[Tensor] | None = None
-    ) -> tuple[Hypotheses, list[Tensor]]:
-        """The tokens of these frames. If it is given a state, from `start` or from itself, it gives the next."""
+    def resume(self, encoded: Tensor, lengths: Tensor, state: State, is_last: Sequence[bool]) -> Progress:
         (batch, frames, _), device = encoded.shape, encoded.device
         # A window may run over the last item's end.
         encoder_out = F.pad(self._model.joiner.encoder_projection(encoded).flatten(0, 1), (0, 0, 0, _WINDOW))
         items, window = torch.arange(batch, device=device), torch.arange(_WINDOW, device=device)
-        skipped, *history = state or self.start(batch)
+        score, skipped, *history = state
         ends = items * frames + lengths.to(device, non_blocking=True)
         cursor = _Cursor(items * frames + skipped, ends, torch.zeros_like(items), *history)
         block = min(steps_per_block(device), frames // _WINDOW + 2)  # A stream's chunk needs few turns.
@@ -82,10 +80,13 @@ class GreedySearch:
                 turns.append((items, *turn))
             if not len(left := (cursor.place < cursor.end).nonzero()[:, 0]):
                 break
-            if block == 1 and len(left) < len(items) and not state:  # A CPU pays for each row, and not for a shape.
+            if block == 1 and len(left) < len(items) and all(is_last):  # A CPU pays for each row, not for a shape.
                 items, cursor = items[left], _Cursor(*(field.index_select(0, left) for field in cursor))
-        following = [cursor.place - cursor.end, cursor.predictor_out, cursor.state, cursor.lm_state] if state else []
-        return _collect(turns, batch, frames, self._durations is not None), following
+        found = _collect(turns, batch, frames, self._durations is not None)
+        score = score + found.scores
+        state = [score, cursor.place - cursor.end, cursor.predictor_out, cursor.state, cursor.lm_state]
+        places = F.pad(lengths[:, None, None], (1, 0))
+        return Progress([replace(found, scores=score)], places, [] if all(is_last) else state)
 
     def _step(self, encoder_out: Tensor, window: Tensor, cursor: _Cursor) -> tuple[_Cursor, _Turn]:
         joiner, places = self._model.joiner, cursor.place.minimum(cursor.end)[:, None] + window

@@ -9,12 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.hypotheses import on_host
-from asr_app.decoding.search import Search
 from asr_app.errors import UserError
 from asr_app.hardware.devices import recognition_seconds
 from asr_app.hardware.precision import Precision
@@ -23,10 +20,9 @@ from asr_app.recognition.alignment.anchors import bands, matches
 from asr_app.recognition.alignment.best_path import Steps, best_path
 from asr_app.recognition.alignment.lattices import CtcLattice, Lattice, TransducerLattice
 from asr_app.recognition.alignment.script import Script
-from asr_app.recognition.long_audio.pieces import Cutter
-from asr_app.recognition.overflow import require_finite
+from asr_app.recognition.listener import Listener, Piece
 from asr_app.recognition.samples import blocks_of
-from asr_app.recognition.transcript import Detokenizer, Draft, Word
+from asr_app.recognition.transcript import Word
 from asr_app.text.spacing import units
 
 LEVELS_A_SECOND = 50
@@ -62,18 +58,17 @@ class Aligner:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: Precision, head: str) -> None:
         if head == "ctc" and "ctc" not in checkpoint.heads:
             raise UserError("head=ctc needs a CTC head, which this model lacks; use head=transducer")
-        self._model = checkpoint.build_model(precision.weights).to(device)
-        self._checkpoint = replace(checkpoint, weights={}, averaged_weights=None, training=None)
-        self._device, self._precision = device, precision
+        self._listener = Listener(checkpoint, device, precision, recognition_seconds(device, _CPU_BATCH_SECONDS))
+        self._model = self._listener.model
         ctc_is_better = checkpoint.traits.ctc_leads or DecodingConfig(**checkpoint.decoding).ctc_leads
         self._by_ctc = head == "ctc" or (head == "auto" and ctc_is_better and "ctc" in checkpoint.heads)
-        self._detokenizer = Detokenizer(checkpoint.tokenizer, self._model.frame_rate)
 
     @torch.no_grad()
     def __call__(self, audio: Path, script: Script, show: ShowProgress = quietly) -> Alignment:
         model, rate, by_ctc = self._model, self._model.encoder.sample_rate, self._by_ctc
+        device = self._listener.device
         levels, seconds = _levels(blocks_of(audio, None, rate), rate)
-        tokens = torch.tensor([token for word in script.words for token in word.tokens], device=self._device)
+        tokens = torch.tensor([token for word in script.words for token in word.tokens], device=device)
         characters = sum(word.end - word.begin + 1 for word in script.words)
         fits = min(_IMPOSSIBLE_SPEECH / characters, model.frame_rate / len(tokens) if by_ctc else math.inf)
         if seconds * fits < 1:
@@ -84,7 +79,7 @@ class Aligner:
         # An hour of frames is held, so in whichever form is narrower.
         layer = model.heads["ctc"] if by_ctc else model.joiner.encoder_projection
         early = not by_ctc or model.joiner.vocabulary < model.encoder.width
-        with self._precision.context(self._device):
+        with self._listener.precision.context(device):
             recording = self._listen(audio, layer if early else nn.Identity(), seconds, show)
             lattice: Lattice = (
                 CtcLattice(nn.Identity() if early else layer, recording.frames, tokens)
@@ -101,29 +96,25 @@ class Aligner:
         return Alignment(script, words, found, unwritten, steps.score, seconds, levels)
 
     def _listen(self, audio: Path, layer: nn.Module, seconds: float, show: ShowProgress) -> _Recording:
-        model, checkpoint, rate = self._model, self._checkpoint, self._model.encoder.sample_rate
-        decoding = DecodingConfig("greedy", ctc_weight=float(self._by_ctc))
-        search = Search(model, checkpoint.tokenizer, checkpoint.normalizer, decoding)
-        pieces = Cutter(checkpoint, rate)(blocks_of(audio, None, rate))
+        listener, rate = self._listener, self._listener.rate
+        search = listener.search(DecodingConfig("greedy", ctc_weight=float(self._by_ctc)))
+        pieces = (Piece(0, *piece) for piece in listener.cutter(blocks_of(audio, None, rate)))
         frames, times = [], []
         heard: list[Word] = []
-        for batch in _batches(pieces, recognition_seconds(self._device, _CPU_BATCH_SECONDS) * rate):
-            starts, samples = zip(*batch, strict=True)
-            waveforms = pad_sequence(list(samples), batch_first=True).to(self._device)
-            encoded, lengths = model.encode(waveforms, torch.tensor(list(map(len, samples))))
-            require_finite(encoded, [str(audio)] * len(batch), self._precision)
-            (greedy,) = on_host([search.greedy(encoded, lengths)])
-            for item, (start, length) in enumerate(zip(starts, lengths.tolist(), strict=True)):
-                frames.append(layer(encoded[item, :length]).clone())
-                times.append(start + np.arange(length) / model.frame_rate)
-                heard += Draft(self._detokenizer, start).add(greedy, item).transcript(len(samples[item]) / rate).words
-            show("Listening", int(starts[-1]), math.ceil(seconds))
+        for batch in listener.hear(pieces, search):
+            for each in batch:
+                if not each.is_finite:
+                    raise listener.overflow(audio)
+                frames.append(layer(each.frames).clone())
+                times.append(each.piece.first / rate + np.arange(len(each.frames)) / self._model.frame_rate)
+                heard += each.greedy.words
+            show("Listening", batch[-1].piece.first // rate, math.ceil(seconds))
         if not frames:
             raise UserError(f"{audio} holds only silence, so the text cannot fit in it")
         return _Recording(torch.cat(frames), np.concatenate(times), heard)
 
     def _anchors(self, recording: _Recording, script: Script) -> list[tuple[int, int]]:
-        decode = self._checkpoint.tokenizer.decode
+        decode = self._listener.detokenizer.tokenizer.decode
         written = [(unit, place) for place, word in enumerate(script.words) for unit in units(decode(word.tokens))]
         frames = np.searchsorted(recording.times, [word.start for word in recording.heard])
         pairs = matches([word.text for word in recording.heard], [unit for unit, _ in written])
@@ -132,9 +123,10 @@ class Aligner:
     def _timed(
         self, script: Script, edges: np.ndarray, steps: Steps, lattice: Lattice, times: np.ndarray
     ) -> list[Word | None]:
-        """A word's time is that of its letters, and not of the space before them. Its end is not yet cut short."""
-        is_letter = np.array([bool(piece.strip()) for piece in self._detokenizer.pieces])
-        kept = is_letter[[token for word in script.words for token in word.tokens]][steps.places]
+        """A word's time is that of its letters, and not of its spaces and punctuation. Its end is not yet cut short."""
+        kept = np.array(self._listener.detokenizer.spoken)[[token for word in script.words for token in word.tokens]][
+            steps.places
+        ]
         frames, places, sureness = steps.frames[kept], steps.places[kept], np.zeros(edges[-1])
         for first in range(0, len(frames), 512):
             part = slice(first, first + 512)
@@ -160,17 +152,6 @@ def _levels(blocks: Iterable[Tensor], rate: int) -> tuple[np.ndarray, float]:
             levels.append(np.sqrt(np.add.reduceat(np.diff(held[: edges[-1]], prepend=held[0]) ** 2, edges[:-1])))
             held = held[edges[-1] :]
     return np.concatenate([*levels, [0.0]]), count / rate
-
-
-def _batches(pieces: Iterable[tuple[float, Tensor]], most: float) -> Iterator[list[tuple[float, Tensor]]]:
-    batch: list[tuple[float, Tensor]] = []
-    for piece in pieces:
-        if batch and (len(batch) + 1) * max(len(samples) for _, samples in [*batch, piece]) > most:
-            yield batch
-            batch = []
-        batch.append(piece)
-    if batch:
-        yield batch
 
 
 def _shown(blocks: list[tuple[range, int, int]], show: ShowProgress) -> Iterator[tuple[range, int, int]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,49 +12,68 @@ from asr_app.audio.levels import flat_runs, loudness
 
 _FRAME_RATE = 20
 # Silence is a spectrum that holds for a second, as no speech does. Speech in noise still stands out in some band.
-_STEADY_FRAMES, _STEADY_RATIO = 21, 3.5  # Of a band's highest energy to its lowest.
+_STEADY_RATIO = 3.5  # Of a band's highest energy to its lowest.
 _BAND_BINS, _SMOOTHED_FRAMES = 25, 2  # 500 Hz by 0.1 s, in which noise wavers by about 15%.
 _MARGIN_FRAMES = 6  # Kept on each side of a sound.
-_INNER_ZEROS, _OUTER_ZEROS = 0.35, 0.02  # The fewest seconds of padding, within a recording and at its ends.
 _PAUSE_SECONDS, _PAUSE_LEVEL = 0.1, 0.1  # Of the loudness.
 _FLOOR = 1e-14
 
+Span = tuple[int, int]
 
-def sounds(samples: Tensor, rate: int, keep_zeros: bool = False) -> list[tuple[int, int]]:
+
+class Silences(NamedTuple):
+    """The fewest seconds that are left out."""
+
+    steady: float
+    inner_zeros: float
+    outer_zeros: float  # At an end of the recording.
+    noise: float  # Of a recording that holds nothing else.
+
+
+SHORT_SILENCES, LONG_SILENCES = Silences(1.0, 0.35, 0.02, 0.2), Silences(1.5, 1.5, 0.1, 1.5)
+
+
+def sounds(samples: Tensor, rate: int, keep_zeros: bool = False, least: Silences = SHORT_SILENCES) -> list[Span]:
     """Where each stretch between long silences starts and ends, in samples.
 
     Zeros that were added to speech, beyond its own pauses, go sooner and with no margin, unless they are kept.
     """
-    edges = [0, *([] if keep_zeros else chain.from_iterable(_padding(samples, rate)))]
-    edges.append(len(samples))
+    edges = [0, *([] if keep_zeros else chain.from_iterable(_padding(samples, rate, least))), len(samples)]
     return [
         (start + first, start + last)
         for start, end in zip(edges[::2], edges[1::2], strict=True)
         if start < end
-        for first, last in _unsteady(samples[start:end], rate // _FRAME_RATE)
+        for first, last in _unsteady(samples[start:end], rate, least)
     ]
 
 
-def _padding(samples: Tensor, rate: int) -> Iterator[tuple[int, int]]:
+def runs(flags: Tensor) -> list[Span]:
+    """Where each run of true ones starts and ends."""
+    return F.pad(flags, (1, 1)).diff().nonzero().view(-1, 2).tolist()
+
+
+def _padding(samples: Tensor, rate: int, least: Silences) -> Iterator[Span]:
     """Zeros beside a true pause. Any others have taken a pause's place, by a noise gate or by rounding."""
-    runs, beside = flat_runs(samples, round(_OUTER_ZEROS * rate)), round(_PAUSE_SECONDS * rate)
-    runs = [(a, b) for a, b in runs if a == 0 or b == len(samples) or b - a >= _INNER_ZEROS * rate]
-    quiet = _PAUSE_LEVEL * loudness(samples, rate) if runs else 0
-    for first, last in runs:
+    zeros = flat_runs(samples, round(least.outer_zeros * rate))
+    zeros = [(a, b) for a, b in zeros if a == 0 or b == len(samples) or b - a >= least.inner_zeros * rate]
+    quiet = _PAUSE_LEVEL * loudness(samples, rate) if zeros else 0
+    beside = round(_PAUSE_SECONDS * rate)
+    for first, last in zeros:
         sides = (samples[max(first - beside, 0) : first], samples[last : last + beside])
         if all(len(side) < 2 or (side.std() < quiet and not flat_runs(side, rate // 1000)) for side in sides):
             yield first, last
 
 
-def _unsteady(samples: Tensor, size: int) -> list[tuple[int, int]]:
-    if len(samples) < 4 * size:
+def _unsteady(samples: Tensor, rate: int, least: Silences) -> list[Span]:
+    if len(samples) < least.noise * rate:
         return [(0, len(samples))]
+    size, width = rate // _FRAME_RATE, round(least.steady * _FRAME_RATE) + 1
     energies = _band_energies(samples, size)
-    steady = (_highest(energies, _STEADY_FRAMES) < -_STEADY_RATIO * _highest(-energies, _STEADY_FRAMES)).all(0)
-    kept = _spread(~_spread(steady, _STEADY_FRAMES), 2 * _MARGIN_FRAMES + 1)
+    steady = (_highest(energies, width) < -_STEADY_RATIO * _highest(-energies, width)).all(0)
+    kept = _spread(~_spread(steady, width), 2 * _MARGIN_FRAMES + 1)
     return [
         (first * size, len(samples) if last == len(kept) else last * size)
-        for first, last in F.pad(kept, (1, 1)).diff().nonzero().view(-1, 2).tolist()
+        for first, last in runs(kept)
         if (energies[:, first:last].amax(1) >= _STEADY_RATIO * energies[:, first:last].amin(1)).any()
     ]
 

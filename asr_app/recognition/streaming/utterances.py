@@ -1,50 +1,76 @@
-"""A stream's current utterance: its search, its words so far, and when it ends."""
+"""The stream of a model that was trained in chunks: its search, its words so far, and when an utterance ends."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from asr_app.decoding.hypotheses import Hypotheses, Token, on_host
+from asr_app.decoding.hypotheses import Token
 from asr_app.decoding.search import Search
-from asr_app.decoding.searches.live import Candidate, Move, Track
-from asr_app.recognition.transcript import Detokenizer, Draft, Transcript, best_of
+from asr_app.decoding.searches.tracks import Candidate, Move, Track, advance
+from asr_app.errors import UserError
+from asr_app.recognition.listener import WHOLE_SECONDS, Listener, are_finite
+from asr_app.recognition.transcript import Draft, Transcript, best_of
 
-RERANKED_SECONDS = 60  # CTC's score of a whole utterance takes time with the square of its length.
 _WORD_PAUSE = 0.5  # Seconds with no token, after which a word is taken to be complete.
 
 
-@dataclass(frozen=True)
-class Endpoints:
-    """In frames. Infinity is never."""
+class Endpoints(NamedTuple):
+    """Infinity is never."""
 
     silence: float
     length: float
 
 
 class Utterances:
-    """Takes encoder frames, and gives transcripts. It holds nothing of an utterance that has ended."""
+    """It works in whole chunks, so how the audio is cut changes nothing. It forgets an utterance that has ended."""
 
     _start: int  # The first frame of the current search.
     _since: int  # The frame at which the last utterance ended.
     _gate: Track | None
     _tokens: list[Token] | None  # Those that are settled, if the beam is to be reranked.
 
-    def __init__(self, search: Search, detokenizer: Detokenizer, endpoints: Endpoints) -> None:
-        self._search, self._detokenizer, self._endpoints = search, detokenizer, endpoints
+    def __init__(self, listener: Listener, search: Search, seconds: Endpoints) -> None:
+        self.encoder = listener.model.encoder.open_stream()
+        self.error: UserError | None = None
+        self._listener, self._search = listener, search
+        self._detokenizer = listener.detokenizer
+        self._endpoints = Endpoints(*(max(round(each * listener.model.frame_rate, 0), 1) for each in seconds))
+        self._samples = 0
         self._frames: Tensor | None = None
         self._first = self._count = 0  # The frames that are held start at the first, and end with the count.
         self._is_complete = False
-        self.ended: list[Transcript] = []
-        self._begin(0, 0)
+        self._transcript: Transcript | None = Transcript("", 0.0)  # None once it is out of date.
+        self._ended: list[Transcript] = []
+        with listener.precision.context(listener.device):
+            self._begin(0, 0)
 
-    def add(self, frames: Tensor, are_last: bool) -> None:
-        if self._count - self._start > RERANKED_SECONDS * self._detokenizer.frame_rate:
+    def push(self, samples: Tensor, are_last: bool) -> None:
+        if self.error is None:
+            self._samples += len(samples)
+            self.encoder.push(samples, are_last)
+
+    def result(self) -> Transcript | UserError:
+        listener = self._listener
+        if self._transcript is None:
+            with torch.no_grad(), listener.precision.context(listener.device):
+                self._transcript = self._current(self._samples / listener.rate)
+        ended, self._ended = tuple(self._ended), []
+        return self.error or replace(self._transcript, ended=ended)
+
+    def add(self, frames: Tensor) -> None:
+        if self._count - self._start > WHOLE_SECONDS * self._detokenizer.frame_rate:
             self._tokens = None
         keep = self._track.first_needed if self._tokens is None else self._start
         self._frames = frames if self._frames is None else torch.cat([self._frames[keep - self._first :], frames])
-        self._first, self._count, self._is_complete = keep, self._count + len(frames), are_last
+        self._first = keep
+        self._count += len(frames)
+        self._is_complete = self.encoder.finished and not self.encoder.is_ready
+        self._transcript = None
 
     def moves(self) -> list[Move]:
         """As far as the frames go, but not past a place where the utterance may end."""
@@ -62,7 +88,7 @@ class Utterances:
     def take_stock(self) -> None:
         """After its moves."""
         track, pieces = self._track, self._detokenizer.pieces
-        if self._gate is not None and any(pieces[token[0]].strip() for token in self._gate.settled):
+        if self._gate is not None and any(pieces[token.id].strip() for token in self._gate.settled):
             self._gate = None
         self._take_settled()
         if self._is_complete and track.position == self._count:
@@ -75,22 +101,22 @@ class Utterances:
         elif is_long:
             self._cut()
 
-    def so_far(self, seconds: float) -> Transcript:
+    def _current(self, seconds: float) -> Transcript:
         if self._gate is not None:
             return Transcript("", self._gate.candidates[0].score)
+        if self.encoder.finished:
+            return self._best_of(self._reranked(self._track.ranked()), seconds)
         best, agreed = self._track.ranked()[0], self._track.agreed()
         draft = self._draft.extended(best.tokens[:agreed])
-        found = draft.extended(best.tokens[agreed:]).transcript(seconds)
-        return replace(found, score=best.score - self._spent, pending_words=len(found.words) - draft.whole_words)
-
-    def whole(self, seconds: float) -> Transcript:
-        return self.so_far(seconds) if self._gate else self._best_of(self._reranked(self._track.ranked()), seconds)
+        found = draft.extended(best.tokens[agreed:]).transcript(seconds, best.score - self._spent)
+        return replace(found, pending_words=len(found.words) - draft.whole_words)
 
     def _begin(self, frame: int, position: int) -> None:
         search = self._search
-        self._track, self._draft = Track(search, search.is_greedy, frame), Draft(self._detokenizer)
+        self._track = Track(search.driver, frame)
+        self._draft = Draft(self._detokenizer)
         # Training text is seldom empty, so a beam finds some word in any noise. Greedy search waits to hear one.
-        self._gate = None if search.is_greedy else Track(search, True, frame)
+        self._gate = None if search.is_greedy else Track(search.greedy_driver, frame)
         self._tokens = [] if search.config.ctc_weight is None else None
         self._start, self._since, self._heard = frame, position, position
         self._spent = 0.0  # The score of what a cut has given away.
@@ -113,9 +139,10 @@ class Utterances:
         frame = self._track.position
         if self._gate is None:
             self._track.end_here()
-            frame = min((ranked := self._reranked(self._track.ranked()))[0].frame, frame)
+            ranked = self._reranked(self._track.ranked())
+            frame = min(ranked[0].frame, frame)
             found = self._best_of(ranked, frame / self._detokenizer.frame_rate)
-            self.ended += [found] if found.text else []
+            self._ended += [found] if found.text else []
         self._begin(frame, self._track.position)
 
     def _cut(self) -> None:
@@ -127,31 +154,42 @@ class Utterances:
             return
         _, score, frame = self._track.ranked()[0]
         found = self._draft.take_whole_words(frame / self._detokenizer.frame_rate)
-        self.ended += [replace(found, score=score - self._spent)] if found.text else []
+        self._ended += [replace(found, score=score - self._spent)] if found.text else []
         self._since, self._spent, self._tokens = self._track.position, score, None
 
     def _best_of(self, ranked: list[Candidate], seconds: float) -> Transcript:
-        texts = (self._draft.extended(each.tokens).transcript(seconds) for each in ranked)
-        return best_of([replace(text, score=c.score - self._spent) for text, c in zip(texts, ranked, strict=True)])
+        return best_of([self._draft.extended(c.tokens).transcript(seconds, c.score - self._spent) for c in ranked])
 
     def _reranked(self, ranked: list[Candidate]) -> list[Candidate]:
         if self._tokens is None or self._frames is None or ranked[0].score == -math.inf:
             return ranked
         frames = self._frames[None, self._start - self._first : self._track.position - self._first]
-        rows = [torch.tensor([token[0] for token in self._tokens + each.tokens], dtype=torch.int64) for each in ranked]
-        tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)[None].to(frames.device)
+        rows = [torch.tensor([token.id for token in self._tokens + each.tokens], dtype=torch.int64) for each in ranked]
+        tokens = pad_sequence(rows, batch_first=True)[None].to(frames.device)
         scores = torch.tensor([[each.score for each in ranked]], dtype=torch.float64, device=frames.device)
-        # In place of their frames, the hypotheses carry their own numbers through the ranking.
-        numbers = torch.arange(len(ranked), device=frames.device)[None, :, None]
-        found = Hypotheses(tokens, numbers, numbers, scores)
-        found_again = on_host(self._search._reranked_by_ctc(found, frames, torch.tensor([frames.shape[1]])))
-        return [
-            ranked[int(each.frames)]._replace(score=float(each.scores))
-            for each in found_again
-            if each.scores > -math.inf
-        ]
+        mixed = self._search.with_ctc(tokens, scores, frames, torch.tensor([frames.shape[1]]))[0].tolist()
+        ranked = [each._replace(score=score) for each, score in zip(ranked, mixed, strict=True) if score > -math.inf]
+        return sorted(ranked, key=lambda each: -each.score)
+
+
+@torch.no_grad()
+def decode_chunks(listener: Listener, streams: Sequence[Utterances]) -> None:
+    """Every chunk that is complete. Each round takes one chunk of each stream."""
+    with listener.precision.context(listener.device):
+        while ready := [stream for stream in streams if stream.encoder.is_ready and stream.error is None]:
+            encoded, lengths = listener.model.encoder.advance_streams([stream.encoder for stream in ready])
+            for stream, frames, length, finite in zip(
+                ready, encoded, lengths.tolist(), are_finite(encoded), strict=True
+            ):
+                if finite:
+                    stream.add(frames[:length])
+                else:
+                    stream.error = listener.overflow("the stream")
+            while moving := [(stream, moves) for stream in ready if (moves := stream.moves())]:
+                advance([move for _, moves in moving for move in moves])
+                for stream, _ in moving:
+                    stream.take_stock()
 
 
 def _end_of(token: Token) -> int:
-    _, frame, _, duration = token
-    return frame + max(duration or 0, 1)
+    return token.frame + max(token.duration or 0, 1)

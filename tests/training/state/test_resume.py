@@ -215,7 +215,7 @@ def test_a_version_1_run_that_was_stopped_before_its_epochs_validation_gets_it(t
 def test_a_signal_during_the_final_scoring_ends_the_run(micro, tmp_path, monkeypatch):
     test_set = next(override for override in micro if "data.valid" in override).replace("valid=", "test=")
     handler = signal.getsignal(signal.SIGTERM)
-    monkeypatch.setattr("asr_app.evaluation.evaluator.require_finite", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+    monkeypatch.setattr("asr_app.evaluation.evaluator.Evaluator.hear", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
     with pytest.raises(SystemExit, match="143"):
         run(tmp_path, *micro, test_set, "trainer.max_steps=1")
     assert last(tmp_path).training.progress["validated_step"] == 1
