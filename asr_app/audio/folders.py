@@ -1,7 +1,6 @@
-"""Lists a tree of files."""
+"""Finds the recordings in a tree of folders."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 AUDIO_SUFFIXES = (
@@ -12,21 +11,17 @@ AUDIO_SUFFIXES = (
 )
 
 
-def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files, in a fixed order, without hidden ones. Links are followed once."""
+def audio_files(root: Path) -> list[Path]:
+    """In a fixed order, without hidden ones. Links are followed once."""
 
     def fail(error: OSError) -> None:
         raise error
 
-    seen = set()
+    files, seen = [], set()
     for folder, folders, names in os.walk(root, onerror=fail, followlinks=True):
         real = os.path.realpath(folder)
         folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
         if real not in seen:
-            yield Path(folder), sorted(name for name in names if not name.startswith("."))
+            files += [Path(folder, name) for name in names if name[0] != "." and name.lower().endswith(AUDIO_SUFFIXES)]
         seen.add(real)
-
-
-def audio_files(root: Path) -> list[Path]:
-    files = [folder / name for folder, names in walk(root) for name in names if name.lower().endswith(AUDIO_SUFFIXES)]
     return sorted(files)

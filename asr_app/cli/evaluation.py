@@ -14,6 +14,7 @@ from asr_app.batching.config import BatchConfig
 from asr_app.checkpoint.file import Checkpoint, load_checkpoint
 from asr_app.cli.schemas import EvaluationSettings
 from asr_app.corpus.config import DataConfig, as_list
+from asr_app.corpus.copies import twins
 from asr_app.corpus.discovery.detection import read_corpus
 from asr_app.corpus.splits import load_test_set
 from asr_app.corpus.utterances import Corpus
@@ -61,6 +62,9 @@ def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> None:
         if data.test is None and data.corpus is None:  # The run's own test set, under another root if one is given.
             data = data.with_test_source(checkpoint.test_set)
     corpora = _test_sets(data, str(settings.checkpoint), show)
+    if checkpoint is not None and checkpoint.training_audio is not None:
+        for corpus in corpora.values():
+            corpus.heard = twins(corpus.sounds, checkpoint.training_audio.numpy()) >= 0
     out, report = _prepare_outputs(settings, corpora, files.values())
     scored = {key: score_file(path, corpora, rules, data.encoding) for key, path in files.items()}
     seen = _training_words(data, normalizer, checkpoint) if out or report else None
@@ -116,14 +120,15 @@ def _test_sets(data: DataConfig, checkpoint: str, show: ShowProgress) -> dict[st
         if (corpus := load_test_set(data, show)) is None:
             raise UserError(f"{checkpoint} was trained without a test set; give data.test=PATH")
         return {"test": corpus}
-    given = [data.test] if isinstance(data.test, str) else data.test
+    given = as_list(data.test)
     paths = [Path(os.path.abspath(user_path(text))) for text in given]  # noqa: PTH100 (links are kept)
     stems = [
         path.parts if path.is_dir() else Path(str(path).removesuffix(".gz")).with_suffix("").parts for path in paths
     ]
     for parts in (stems, [path.parts for path in paths]):
         for depth in range(1, max(map(len, parts))):
-            if len(set(names := ["_".join(each[1:][-depth:]) for each in parts])) == len(names):
+            names = ["_".join(each[1:][-depth:]) for each in parts]
+            if len(set(names)) == len(names):
                 loaded = (load_test_set(replace(data, test=path), show) for path in given)
                 return {name: corpus for name, corpus in zip(names, loaded, strict=True) if corpus is not None}
     raise UserError(f"data.test names a set twice: {', '.join(given)}")

@@ -86,7 +86,10 @@ def _hypothesis_column(path: Path, records: Records) -> str:
 
 
 def _from_records(path: Path, records: Records) -> tuple[list[Row], str]:
-    column, rows = _hypothesis_column(path, records), []
+    if not records:
+        raise UserError(f"{path} holds no hypotheses")
+    column = _hypothesis_column(path, records)
+    rows = []
     for origin, fields in records:
         key = _only(next(filter(None, (_named(fields, pattern) for pattern in _IDS)), []), origin)
         if key is None:

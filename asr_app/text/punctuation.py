@@ -3,6 +3,7 @@
 import functools
 import re
 import unicodedata
+from collections.abc import Iterator
 from typing import Any
 
 _INSIDE = r"[^\s\[\]<>{}](?:[^\[\]<>{}]{0,58}[^\s\[\]<>{}])?"  # With spaces inside its brackets, it is a comparison.
@@ -56,12 +57,12 @@ def without_any_punctuation(text: str) -> str:
 
 
 def without_punctuation(text: str, keep_tags: bool) -> str:
-    if keep_tags and (tags := TAG.findall(text)):
-        between = [without_punctuation(part, False) for part in TAG.split(text)]
-        return "".join(part + tag for part, tag in zip(between, [*tags, ""], strict=True))
+    if keep_tags:
+        return "".join(without_punctuation(part, False) + tag for part, tag in _around_tags(text))
     if not _NEEDS_CARE.search(text):
         return without_any_punctuation(text)
-    patterns, text = _patterns(), text.replace(_APOSTROPHE, "'")
+    patterns = _patterns()
+    text = text.replace(_APOSTROPHE, "'")
     if not text.isascii():
         text = patterns["armenian_tones"].sub("", patterns["typed_gershayim"].sub(_GERSHAYIM, text))
     return _closed(patterns["marks"].sub(_GAP, text))
@@ -69,10 +70,14 @@ def without_punctuation(text: str, keep_tags: bool) -> str:
 
 def with_marks_apart(text: str, keep_tags: bool) -> str:
     """Each mark that `without_punctuation` would remove becomes a word."""
-    if keep_tags and (tags := TAG.findall(text)):
-        between = [with_marks_apart(part, False) for part in TAG.split(text)]
-        return " ".join(filter(None, (word for pair in zip(between, [*tags, ""], strict=True) for word in pair)))
+    if keep_tags:
+        return " ".join(f"{with_marks_apart(part, False)} {tag}".strip() for part, tag in _around_tags(text)).strip()
     return " ".join(_patterns()["marks"].sub(r" \g<0> ", text.replace(_APOSTROPHE, "'")).split())
+
+
+def _around_tags(text: str) -> Iterator[tuple[str, str]]:
+    """Each stretch of text, with the tag that follows it."""
+    return zip(TAG.split(text), [*TAG.findall(text), ""], strict=True)
 
 
 def without_tags(text: str) -> str:

@@ -1,5 +1,6 @@
 """SentencePiece, with id 0 kept for the blank."""
 
+import functools
 import importlib
 import io
 import logging
@@ -98,26 +99,17 @@ def model_proto(model: bytes = b"") -> Any:
     return importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(model)
 
 
-class _WordCounts(dict[str, float]):
-    """Infinite for a word with an unknown piece, which would merge with an unknown neighbour."""
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-
-    def __missing__(self, word: str) -> float:
-        tokens = self._tokenizer.encode(word)
-        count = math.inf if self._tokenizer.unknown_id in tokens else len(tokens)
-        if len(self) < 200_000 and len(word) < 30:  # In a script without spaces, each sentence is a new word.
-            self[word] = count
-        return count
-
-
 def count_tokens(tokenizer: Tokenizer, texts: Iterable[str]) -> Iterator[int]:
     """The length of each normalised text's encoding. Where no piece spans words, each word is encoded only once."""
     rules = model_proto(tokenizer.model).normalizer_spec
     by_word = rules.add_dummy_prefix and not any(WORD_MARKER in piece[1:] for piece in tokenizer.pieces())
 
-    count = _WordCounts(tokenizer).__getitem__
+    @functools.lru_cache(maxsize=100_000)
+    def count(word: str) -> float:
+        """Infinite for a word with an unknown piece, which would merge with an unknown neighbour."""
+        tokens = tokenizer.encode(word)
+        return math.inf if tokenizer.unknown_id in tokens else len(tokens)
+
     for text in texts:
         total = sum(map(count, text.split())) if by_word else math.inf
         yield int(total) if total < math.inf else len(tokenizer.encode(text))

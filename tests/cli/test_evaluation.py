@@ -2,11 +2,16 @@ import base64
 import io
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import soundfile
+import torch
 
 from asr_app import evaluate
+from asr_app.checkpoint.file import load_checkpoint, save_checkpoint
+from asr_app.corpus.config import DataConfig
+from asr_app.corpus.splits import load_splits
 from tests.tones import write_corpus
 
 SAID = ["do re", "mi fa", "fa fa do", "re"]
@@ -84,3 +89,14 @@ def test_scoring_chooses_the_rules_and_saved_results_can_be_scored_by_others(com
     out = command(evaluate, f"checkpoint={tone_model}", "data.test=u.jsonl", "scoring=exact", "baseline=plain")[1]
     assert out.startswith("%WER 66.67 [ 2 / 3")
     assert "Baseline WER: 33.33" in out
+
+
+def test_rows_that_trained_a_checkpoint_count_neither_for_it_nor_for_its_baseline(command, tone_model, tmp_path):
+    splits = load_splits(DataConfig(train=str(write_corpus(tmp_path / "t.jsonl", SAID[:2]))), None)
+    trained = replace(load_checkpoint(tone_model), training_audio=torch.from_numpy(splits.training_audio))
+    save_checkpoint(trained, tmp_path / "a.ckpt")
+    (tmp_path / "theirs.txt").write_text("u0\nu1\nu2 fa fa do\nu3 do\n")
+    test = write_corpus(tmp_path / "u.jsonl", SAID)
+    lines = command(evaluate, "checkpoint=a.ckpt", f"data.test={test}", "baseline=theirs.txt")[1].splitlines()
+    assert lines[0].startswith("%WER 0.00 [ 0 / 4,")
+    assert {"Left out: 2 utterances with the same audio as training rows.", "Baseline WER: 25.00"} <= set(lines)

@@ -118,6 +118,7 @@ def test_segments_of_one_file_are_told_apart_by_their_offsets(tmp_path):
         ('{"id": "a/1", "text": "yes"}\n{"id": "b/1", "te', "line 2: this is not JSON"),
         ('{"id": "a/1", "text": ["yes"]}', "must be strings"),
         ("\n\n", "holds no hypotheses"),
+        ("id,hypothesis\n", "holds no hypotheses"),
     ],
 )
 def test_an_unclear_file_is_refused_with_its_line(tmp_path, text, message):

@@ -97,7 +97,8 @@ def _audio(stored: Stored) -> AudioFile:
 
 def measure(audio: AudioFile, limit: float) -> tuple[tuple[Any, ...], Fault | None]:
     """The fields of the file's `ENTRY`, after its key."""
-    digest, frames, spoilt, path = hashlib.sha1(usedforsecurity=False), 0, [], audio.name
+    digest = hashlib.sha1(usedforsecurity=False)
+    frames, spoilt = 0, []
     nothing = (0.0, 0, 0, False, False)
     try:
         with audio.open() as file, closing(file.blocks()) as blocks:
@@ -111,13 +112,16 @@ def measure(audio: AudioFile, limit: float) -> tuple[tuple[Any, ...], Fault | No
     except (UserError, OSError) as error:
         return nothing, Fault(ProblemKind.UNDECODABLE, str(error))
     if frames == 0:
-        return nothing, Fault(ProblemKind.UNDECODABLE, f"{path} holds no samples")
-    seconds, fault = frames / file.rate, None
+        return nothing, Fault(ProblemKind.UNDECODABLE, f"{audio.name} holds no samples")
+    seconds = frames / file.rate
+    fault = None
     if seconds > limit:
-        fault = Fault(ProblemKind.OVER_LIMIT, f"{path} is over the limit of {limit:,} s; cut it into shorter pieces")
+        fault = Fault(
+            ProblemKind.OVER_LIMIT, f"{audio.name} is over the limit of {limit:,} s; cut it into shorter pieces"
+        )
     elif file.truncated:
-        fault = Fault(ProblemKind.TRUNCATED, f"{path} is cut short after {seconds:.2f} s; copy it again")
+        fault = Fault(ProblemKind.TRUNCATED, f"{audio.name} is cut short after {seconds:.2f} s; copy it again")
     elif spoilt:
         start, end = spoilt[0] / file.rate, (spoilt[-1] + 1) / file.rate
-        fault = Fault(ProblemKind.NOT_FINITE, f"{path} holds NaN or infinity at {start:.2f} s", start, end)
+        fault = Fault(ProblemKind.NOT_FINITE, f"{audio.name} holds NaN or infinity at {start:.2f} s", start, end)
     return (seconds, file.channels, int.from_bytes(digest.digest()[:8]), file.regular, file.lossless), fault

@@ -72,12 +72,8 @@ def own_sets(found: Mapping[Label, list[str]], split: str, where: object, bindin
         )
     if left := set(found) - chosen:
         report = log.warning if None in heads or not binding else log.info
-        report(
-            "Of the sets in %s, data.%s takes %s, and not %s.",
-            where,
-            split,
-            *(_listed(found, s) for s in (chosen, left)),
-        )
+        taken, others = _listed(found, chosen), _listed(found, left)
+        report("Of the sets in %s, data.%s takes %s, and not %s.", where, split, taken, others)
     return chosen
 
 

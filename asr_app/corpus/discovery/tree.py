@@ -76,8 +76,10 @@ def _discover(folder: Path, seen: set[str]) -> Iterator[Source]:
     if listings := _listings(folder, names, folders, has_pairs):
         yield from listings
         return
-    chapter = any(name.endswith(TRANSCRIPTS) for name in names)
-    yield Source(Kind.CHAPTER if chapter else Kind.PAIRS if has_pairs else Kind.LOOSE, folder, names)
+    if any(name.endswith(TRANSCRIPTS) for name in names):
+        yield Source(Kind.CHAPTER, folder, names)
+    else:
+        yield Source(Kind.PAIRS if has_pairs else Kind.LOOSE, folder, names)
     for name in names:
         if name.lower().endswith((".parquet", ".tar")):
             yield Source(Kind.ARCHIVE if name.lower().endswith(".tar") else Kind.SHARD, folder / name, own_name=True)
@@ -123,7 +125,10 @@ def _that_count(root: Path, sources: list[Source], split: str) -> list[Source]:
         ]
     unnamed = [source for source in sources if source.kind is Kind.UNNAMED]
     unpacked = any(match_pairs(source.names) for source in sources)
-    if wanted := kinds & {Kind.LISTING, Kind.SHARD} or (set() if unnamed and unpacked else kinds & {Kind.ARCHIVE}):
+    wanted = kinds & {Kind.LISTING, Kind.SHARD}
+    if not wanted and not (unnamed and unpacked):
+        wanted = kinds & {Kind.ARCHIVE}
+    if wanted:
         return [source for source in sources if source.kind in wanted]
     if not unnamed:
         raise UserError(

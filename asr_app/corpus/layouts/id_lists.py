@@ -19,7 +19,8 @@ def is_mls(folder: Path) -> bool:
 def read_mls(folder: Path, context: ReaderContext) -> Rows:
     """SPEAKER_BOOK_NUMBER lies in audio/SPEAKER/BOOK/."""
     for number, line in context.files.lines(folder / MLS_LIST):
-        origin, (name, text) = f"{folder / MLS_LIST}, line {number}", split_key(line)
+        origin = f"{folder / MLS_LIST}, line {number}"
+        name, text = split_key(line)
         try:
             below = name.split("_")[:2] if name.count("_") == 2 else []
             path = find_audio("/".join([str(folder.absolute()), "audio", *below, name]))
@@ -49,7 +50,8 @@ def read_ljspeech(path: Path, context: ReaderContext) -> Rows:
             f"{path}: its third column is not its second as it was said; add a header, such as path|text|speaker"
         )
     for number, line in context.files.lines(path):
-        origin, (name, *texts) = f"{path}, line {number}", [cell.strip() for cell in line.split("|")]
+        origin = f"{path}, line {number}"
+        name, *texts = [cell.strip() for cell in line.split("|")]
         if not (name or any(texts)):
             continue
         try:

@@ -39,13 +39,13 @@ def read_kaldi(folder: Path, context: ReaderContext) -> Rows:
     if text is None:
         raise UserError(f"{folder} has a wav.scp, but no file named text with the transcripts")
     recordings = _Table(_file(folder, "wav.scp") or folder / "wav.scp", context)
-    segments, speakers = (
-        path and _Table(path, context) for path in (_file(folder, n) for n in ("segments", "utt2spk"))
-    )
-    listing, paths = segments or recordings, context.paths_in(recordings.path, _written(recordings))
+    segments, speakers = _table(folder, "segments", context), _table(folder, "utt2spk", context)
+    listing = segments or recordings
+    paths = context.paths_in(recordings.path, _written(recordings))
     untranscribed = set(listing.entries)
     for number, line in context.files.lines(text):
-        origin, (name, words) = f"{text}, line {number}", split_key(line)
+        origin = f"{text}, line {number}"
+        name, words = split_key(line)
         untranscribed.discard(name)
         try:
             audio = _segment(name, segments, recordings, paths) if segments else _recording(name, recordings, paths)
@@ -59,6 +59,11 @@ def read_kaldi(folder: Path, context: ReaderContext) -> Rows:
 
 def _file(folder: Path, name: str) -> Path | None:
     return next(filter(Path.is_file, (folder / name, folder / f"{name}.gz")), None)
+
+
+def _table(folder: Path, name: str, context: ReaderContext) -> _Table | None:
+    path = _file(folder, name)
+    return path and _Table(path, context)
 
 
 def _source(source: str) -> tuple[str, int | None]:
@@ -88,7 +93,8 @@ def _segment(name: str, segments: _Table, recordings: _Table, paths: AudioPaths)
     try:
         if whole is None or len(words) not in (3, 4) or not re.fullmatch(r"\d{0,3}", "".join(words[3:])):
             raise RowError("expected an utterance, a recording, a start and an end")
-        start, channel = parse_seconds(words[1], "start"), int(words[3]) if words[3:] else whole.channel
+        start = parse_seconds(words[1], "start")
+        channel = int(words[3]) if words[3:] else whole.channel
         if re.fullmatch(r"-1([.,]0*)?", words[2]):  # To the recording's end.
             return AudioFile(whole.path, start, None, channel)
         return segment(str(whole.path), start, parse_seconds(words[2], "end"), channel)

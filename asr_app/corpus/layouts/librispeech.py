@@ -18,7 +18,8 @@ def read_librispeech(folder: Path, names: Sequence[str], context: ReaderContext)
     prefix = f"{folder.absolute()}/"
     for transcripts in (folder / name for name in names if name.endswith(TRANSCRIPTS)):
         for number, line in context.files.lines(transcripts):
-            origin, (name, text) = f"{transcripts}, line {number}", split_key(line)
+            origin = f"{transcripts}, line {number}"
+            name, text = split_key(line)
             try:
                 path = prefix + unlisted.pop(name) if name in unlisted else find_audio(prefix + name)
                 yield make_utterance(name, AudioFile(path), text, origin, name.partition("-")[0])

@@ -24,11 +24,13 @@ def read_sphinx(listing: Path, context: ReaderContext) -> Rows:
         stem = line.strip().replace("\\", "/")
         waiting[_name(stem)].append((number, stem))
     for number, line in context.files.lines(transcription):
-        origin, (words, bracket, name) = f"{transcription}, line {number}", line.rstrip().rpartition("(")
+        origin = f"{transcription}, line {number}"
+        words, bracket, name = line.rstrip().rpartition("(")
         try:
             if not bracket or not name.endswith(")"):
                 raise RowError("expected a transcript, and then its id in brackets")
-            if not waiting.get(name := _name(name[:-1])):
+            name = _name(name[:-1])
+            if not waiting.get(name):
                 cause = "has more transcripts than lines in" if name in waiting else "is not in"
                 raise RowError(f"{name} {cause} {listing}", ProblemKind.NO_AUDIO)
             stem = waiting[name].popleft()[1]
