@@ -8,7 +8,7 @@ audio: ???
 text: ???
 format: ctm
 head: auto
-min_score: 0.0
+min_score: null  # 0.5 for a manifest.
 device: auto
 
 hydra:
@@ -18,7 +18,7 @@ hydra:
 
       Examples:
         python -m asr_app.align checkpoint=runs/mine audio=talk.wav text=talk.txt format=srt > talk.srt
-        python -m asr_app.align checkpoint=runs/mine audio=book.mp3 text=book.txt format=manifest min_score=0.5 > book.jsonl
+        python -m asr_app.align checkpoint=runs/mine audio=book.mp3 text=book.txt format=manifest > book.jsonl
 
       Keys (docs/config.md explains them):
 

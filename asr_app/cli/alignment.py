@@ -23,7 +23,7 @@ from asr_app.text.spacing import joined
 
 log = logging.getLogger(__name__)
 
-_DOUBTFUL = 0.5
+_MIN_SCORE = 0.5
 
 
 def run_alignment(settings: AlignmentSettings, show: ShowProgress) -> None:
@@ -36,13 +36,17 @@ def run_alignment(settings: AlignmentSettings, show: ShowProgress) -> None:
     script = read_script(text, checkpoint.tokenizer, checkpoint.normalizer)
     precision = recognition_precision(settings.precision.name if settings.precision else None, device)
     aligner = Aligner(checkpoint, device, precision, settings.head)
-    del checkpoint  # A large model's weights would be held twice.
     alignment = aligner(audio, script, show)
     parts = passages(alignment)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # A file's name may be in any encoding.
     if settings.format == "manifest":
-        output = "".join(_row(audio, alignment, part) for part in parts if part.score >= settings.min_score)
+        least = _MIN_SCORE if settings.min_score is None else settings.min_score
+        kept = [part for part in parts if part.spoken and part.score >= least]
+        log.info(
+            "Left out %d of %d segments: not heard, or below min_score=%g.", len(parts) - len(kept), len(parts), least
+        )
+        output = "".join(_row(audio, alignment, part) for part in kept)
     elif settings.format in ("srt", "vtt"):
         output = FORMATS[settings.format](audio, _subtitled(alignment, [part for part in parts if part.spoken]))
     else:
@@ -73,13 +77,11 @@ def _report(alignment: Alignment, parts: list[Passage], settings: AlignmentSetti
     words = alignment.script.words
     log.info("Found %d of %d words, in %.1f s of audio.", sum(alignment.found), len(words), alignment.seconds)
     if lines := sorted({words[place].line for part in parts if not part.spoken for place in part.words}):
-        fate = "is left out of the subtitles" if settings.format in ("srt", "vtt") else "scores 0"
+        fates = {
+            "srt": "is left out of the subtitles",
+            "vtt": "is left out of the subtitles",
+            "manifest": "is left out",
+        }
+        fate = fates.get(settings.format, "scores 0")
         named = ", ".join(map(str, lines[:20])) + (f" and {len(lines) - 20} more" if len(lines) > 20 else "")
         log.warning("Text that was not heard %s. It is on line%s %s.", fate, "s" * (len(lines) > 1), named)
-    if settings.format != "manifest":
-        return
-    if settings.min_score:
-        dropped = sum(part.score < settings.min_score for part in parts)
-        log.info("Left out %d of %d segments, which score below %g.", dropped, len(parts), settings.min_score)
-    elif doubtful := sum(part.score < _DOUBTFUL for part in parts):
-        log.warning("%d of %d segments are doubtful; min_score=%g leaves them out.", doubtful, len(parts), _DOUBTFUL)

@@ -98,6 +98,7 @@ def _files_of_other_systems(settings: EvaluationSettings) -> dict[str, Path]:
 def _evaluator(checkpoint: Checkpoint, device: torch.device, settings: EvaluationSettings, rules: Rules) -> Evaluator:
     decoding = DecodingConfig.changed(checkpoint.decoding, asdict(settings.decoding), checkpoint.traits.ctc_leads)
     decoding = decoding.resolved(checkpoint.heads, checkpoint.traits.is_greedy)
+    decoding.require_effect(asdict(settings.decoding))
     precision = recognition_precision(settings.precision.name if settings.precision else None, device)
     seconds = settings.batch.max_seconds or recognition_seconds(device, _CPU_BATCH_SECONDS)
     batching = BatchConfig(seconds, settings.batch.max_cells)

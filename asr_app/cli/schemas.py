@@ -120,14 +120,14 @@ class AlignmentSettings:
     text: str
     format: str = "ctm"
     head: str = "auto"
-    min_score: float = 0.0
+    min_score: float | None = None
     device: str = "auto"
     precision: PrecisionConfig | None = None
 
     def __post_init__(self) -> None:
         require_choice("format", self.format, ("ctm", "json", "srt", "vtt", "manifest"))
         require_choice("head", self.head, ("auto", "ctc", "transducer"))
-        if not 0 <= self.min_score <= 1:
+        if not 0 <= (self.min_score or 0) <= 1:
             raise UserError(f"min_score must be from 0 to 1, not {self.min_score}")
         if self.min_score and self.format != "manifest":
             raise UserError("min_score chooses among segments, so it needs format=manifest")

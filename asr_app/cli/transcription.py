@@ -11,7 +11,7 @@ from asr_app.cli.live import run_live
 from asr_app.cli.schemas import TranscriptionSettings
 from asr_app.corpus.config import as_list
 from asr_app.errors import UserError, require_choice
-from asr_app.outputs import one_line, spreadsheet_cell, write_whole
+from asr_app.outputs import one_line, require_free, spreadsheet_cell, write_whole
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
 from asr_app.recognition.output.formats import FORMATS, ctm_name
@@ -62,6 +62,7 @@ def _prepared(settings: TranscriptionSettings) -> Recognizer:
         asdict(settings.decoding),
         batch_seconds=settings.batch.max_seconds,
     )
+    recognizer.decoding.require_effect(asdict(settings.decoding))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # A file's name may be in any encoding.
     return recognizer
@@ -84,7 +85,6 @@ def _targets(names: list[Path], folder: Path, format: str) -> list[Path]:
     for target, count in Counter(targets).items():
         if count > 1:
             raise UserError(f"{count} recordings would be written to {target}; transcribe them to separate folders")
-        if target.exists():
-            raise UserError(f"{target} exists, and would be overwritten; remove it, or choose another out")
+    require_free("out", targets)
     folder.mkdir(parents=True, exist_ok=True)
     return targets

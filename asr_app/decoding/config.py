@@ -4,7 +4,6 @@ A field of `DecodingConfig` is a key of every command, and an option of `Recogni
 Checkpoints store them, so a new one needs a default that gives the old behaviour.
 """
 
-import math
 import numbers
 import os
 from collections.abc import Collection, Mapping
@@ -15,6 +14,7 @@ from asr_app.errors import UserError, require_choice, require_positive, require_
 
 TRAINING_TEXT, STORED = "train", "stored"  # Values of `lm` that are not files.
 _MAX_BEAM = 4096  # A step compares every two hypotheses.
+MAX_WEIGHT = 1000  # Far more than any use, and far less than would drown the model's own scores in rounding.
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class DecodingConfig:
             raise UserError(f"decoding.beam_size must be at most {_MAX_BEAM}, not {self.beam_size}; 4 to 32 is usual")
         if self.ctc_weight is not None and not 0 <= self.ctc_weight <= 1:
             raise UserError(f"decoding.ctc_weight must be from 0 to 1, not {self.ctc_weight}")
-        for name in ("blank_penalty", "lm_bonus"):
-            if not math.isfinite(getattr(self, name)):
-                raise UserError(f"decoding.{name} must be finite, not {getattr(self, name)}")
+        for name in ("blank_penalty", "hotword_bonus", "lm_weight", "lm_bonus"):
+            if not abs(getattr(self, name)) <= MAX_WEIGHT:
+                raise UserError(f"decoding.{name} must be within {MAX_WEIGHT} of 0, not {getattr(self, name)}")
         if not (isinstance(self.hotwords, Collection) and all(isinstance(hotword, str) for hotword in self.hotwords)):
             raise UserError(f"hotwords must be a list of strings or a file, not {self.hotwords!r}")
         if not (self.lm is None or (self.lm and isinstance(self.lm, str))):
@@ -79,6 +79,18 @@ class DecodingConfig:
         if changes.get("lm", STORED) != STORED and stored.get("lm"):
             implied |= {"lm_weight": cls.lm_weight, "lm_bonus": cls.lm_bonus}
         return cls(**{**stored, **implied, **changes})
+
+    def require_effect(self, given: Mapping[str, Any]) -> None:
+        """Refuses a key that a user has given, and that this search would ignore."""
+        needs = {
+            "lm_weight": (self.lm, "a language model; give decoding.lm=FILE"),
+            "lm_bonus": (self.lm, "a language model; give decoding.lm=FILE"),
+            "hotword_bonus": (self.hotwords, "hotwords; give decoding.hotwords"),
+            "beam_size": (self.kind != "greedy", "beam search; use decoding=beam"),
+        }
+        for key, (is_met, need) in needs.items():
+            if given.get(key) and not is_met:
+                raise UserError(f"decoding.{key} has no effect without {need}")
 
     def as_greedy(self, keeps_head: bool) -> "DecodingConfig":
         """By the transducer, unless the CTC head is alone, or leads and is a pretrained one."""

@@ -18,13 +18,14 @@ from asr_app.decoding.scorers.base import Scorer, whole_scores
 from asr_app.decoding.scorers.ctc_prefix import CtcPrefixScorer
 from asr_app.decoding.scorers.hotwords import Hotwords, as_normalised, plain_bonus
 from asr_app.decoding.scorers.language_model import LanguageModel
-from asr_app.decoding.scorers.sources import listed_hotwords, read_language_model, weighted_phrases
+from asr_app.decoding.scorers.sources import listed_hotwords, weighted_phrases, writing_rules
 from asr_app.decoding.searches.beam import BeamSearch, beam_search
 from asr_app.decoding.searches.ctc_search import best_path, prefix_search
 from asr_app.decoding.searches.driver import Driver
 from asr_app.decoding.searches.greedy import GreedySearch
 from asr_app.errors import UserError
 from asr_app.model.transducer import Transducer
+from asr_app.text.language_models import read_language_model
 from asr_app.text.ngrams import NGrams
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.tokenizer import Tokenizer
@@ -126,4 +127,5 @@ class Search:
             raise UserError(f"decoding.lm={source}, but the checkpoint has no language model; give a text or ARPA file")
         if source is None or source == STORED:
             return self._model.ngrams if source else None
-        return read_language_model(source, self._tokenizer, self._normalizer)
+        rules = writing_rules(self._model.traits, self._tokenizer, self._normalizer)
+        return read_language_model(source, self._tokenizer, rules)

@@ -78,6 +78,7 @@ class Recognizer:
         stored = load_checkpoint(Path(checkpoint))
         changes = {"kind": decoding} if isinstance(decoding, str) else decoding or {}
         search = DecodingConfig.changed(stored.decoding, changes, stored.traits.ctc_leads)
+        search.require_effect({**changes, "hotword_bonus": None})  # Each call may bring hotwords of its own.
         return cls(Listener(stored, chosen, recognition_precision(precision, chosen), batch_seconds), search)
 
     def transcribe(

@@ -12,7 +12,7 @@ from asr_app.progress import LoggedProgress, ShowProgress
 from asr_app.text.arpa import read_arpa
 from asr_app.text.lines import TextFiles, unpacked_size
 from asr_app.text.ngrams import NGrams, estimate
-from asr_app.text.normalizer import TextNormalizer
+from asr_app.text.scoring_rules import Rules
 from asr_app.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _CONTEXT_CHARACTERS = 7
 
 
 def read_language_model(
-    source: str, tokenizer: Tokenizer, normalizer: TextNormalizer, show: ShowProgress | None = None
+    source: str, tokenizer: Tokenizer, normalizer: Rules, show: ShowProgress | None = None
 ) -> NGrams:
     """Either kind of file may be gzipped. Without `show`, progress goes to the log."""
     path, name, show = user_path(source), f"decoding.lm={source}", show or LoggedProgress()
@@ -59,7 +59,7 @@ def _counted(texts: Iterable[str], size: int, show: ShowProgress) -> Iterator[st
 
 
 def estimate_language_model(
-    texts: Iterable[str], name: str, tokenizer: Tokenizer, normalizer: TextNormalizer, show: ShowProgress | None = None
+    texts: Iterable[str], name: str, tokenizer: Tokenizer, normalizer: Rules, show: ShowProgress | None = None
 ) -> NGrams:
     """Its order gives a context of about seven characters, and of at least two tokens."""
     kept = left_out = 0

@@ -47,19 +47,27 @@ def test_unspoken_text_and_unwritten_speech_do_not_derail_the_rest(aligned, head
     assert (np.diff([time for word in words for time in (word.start, word.end)]) >= 0).all()
 
 
-def test_a_manifest_is_read_by_training_and_scores_what_was_not_said_low(aligned, tmp_path):
+def test_a_manifest_is_read_by_training_and_leaves_out_what_was_not_said(aligned, tmp_path):
     run, starts = aligned
     lines = [*LINES[:3], UNSPOKEN, *LINES[3:]]
-    (tmp_path / "cut.jsonl").write_text(out := run(lines, "format=manifest")[1])
-    assert list(load_test_set(DataConfig(test=str(tmp_path / "cut.jsonl"))).texts()) == lines
+    _, out, errors = run(lines, "format=manifest")
+    (tmp_path / "cut.jsonl").write_text(out)
+    assert list(load_test_set(DataConfig(test=str(tmp_path / "cut.jsonl"))).texts()) == LINES
     rows = list(map(json.loads, out.splitlines()))
-    assert rows.pop(3)["score"] == 0
+    assert "Left out 1 of 13 segments" in errors
     for row, times in zip(rows, starts, strict=True):
         inside = [
             time for line in starts for time in line if row["offset"] <= time + 0.1 <= row["offset"] + row["duration"]
         ]
         assert (inside, row["score"] > 0.5) == (times, True)
-    assert list(map(json.loads, run(lines, "format=manifest", "min_score=0.5")[1].splitlines())) == rows
+    assert list(map(json.loads, run(lines, "format=manifest", "min_score=0")[1].splitlines())) == rows
+
+
+@pytest.mark.parametrize("kept", [[9, 10, 11], [5, 6], [0, 1, 10, 11]])
+def test_a_long_stretch_of_unwritten_speech_draws_no_line_to_it(aligned, kept):
+    run, starts = aligned
+    words = words_of(run([LINES[line] for line in kept], "format=json")[1])
+    assert written_in_time(words, [time for line in kept for time in starts[line]])
 
 
 def test_one_long_line_is_cut_short_and_unspoken_text_gets_no_subtitle(aligned):

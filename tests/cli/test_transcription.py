@@ -45,6 +45,11 @@ def test_out_mirrors_the_folder_and_overwrites_nothing(use, tmp_path, kind, star
     assert (tmp_path / "done" / f"a.{kind}").read_text() == "edited"
 
 
+def test_a_link_in_the_way_is_not_followed(use, tmp_path):
+    (tmp_path / "calls" / "a.txt").symlink_to("elsewhere.txt")
+    assert "would be overwritten" in use("audio=calls", "out=calls")[2]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -58,6 +63,7 @@ def test_out_mirrors_the_folder_and_overwrites_nothing(use, tmp_path, kind, star
         ("audio=calls decoding.hotwords=[do,xyz's]", "cannot be spelt"),
         ("audio=calls decoding.hotwords=[xyz]", "'xyz' cannot be spelt"),
         ("audio=calls decoding=greedy decoding.hotwords=[do]", "use decoding=beam"),
+        ("audio=calls decoding.hotword_bonus=2", "no effect without hotwords"),
     ],
 )
 def test_a_mistake_is_named(use, arguments, message):

@@ -9,9 +9,11 @@ import torch
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.scorers.base import whole_scores
 from asr_app.decoding.scorers.language_model import LanguageModel
-from asr_app.decoding.scorers.sources import read_language_model
+from asr_app.decoding.scorers.sources import writing_rules
 from asr_app.decoding.searches.greedy import greedy_search
 from asr_app.errors import UserError
+from asr_app.model.traits import ModelTraits
+from asr_app.text.language_models import read_language_model
 from asr_app.text.ngrams import estimate
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.tokenizer import TokenizerConfig, build_tokenizer
@@ -123,3 +125,19 @@ def test_in_greedy_search_it_chooses_the_label_but_never_the_blank():
     config, lm = DecodingConfig("greedy", 1), LanguageModel(estimate([[3] * 9] * 9, 5, 2), 50.0, 0.0, CPU)
     plain, guided = (greedy_search(model, encoded, lengths, config, scorer) for scorer in (None, lm))
     assert guided.token_lists() == [[3] * len(tokens) for tokens in plain.token_lists()] != plain.token_lists()
+
+
+@pytest.mark.parametrize(
+    ("line", "written"),
+    [
+        ("Ab, Cd?", "Ab, Cd?"),
+        ("ab cd", "Ab cd."),
+        ("AB CD", "Ab cd."),
+        ("ba", "ba"),  # It has no capital B.
+        ("Ba; ab", "ba ab"),
+    ],
+)
+def test_text_is_read_in_the_style_that_the_model_writes(line, written):
+    tokenizer = build_tokenizer(TokenizerConfig("char", 20, None), ["Aab, Ccd.?"])
+    assert writing_rules(ModelTraits(is_styled=True), tokenizer, TextNormalizer())(line) == written
+    assert writing_rules(ModelTraits(), tokenizer, TextNormalizer())(line) == TextNormalizer()(line)

@@ -112,11 +112,13 @@ def test_a_hotword_wins_a_close_call_and_leaves_other_calls_alone(tone_model):
 
 @pytest.mark.parametrize("run", ["tone_model", "streaming_tone_model"])
 def test_a_long_recording_loses_and_doubles_no_word(request, run, tmp_path):
-    said = sentence(330, 1)  # More than a batch holds.
+    said = sentence(140, 1)  # More than a batch holds, and than is heard whole.
     samples, starts = speak(said)
     soundfile.write(tmp_path / "long.wav", samples, 16000)
     short = speak(TEXT)[0]
-    found = Recognizer.load(request.getfixturevalue(run)).transcribe([short, tmp_path / "long.wav", short], 16000)
+    found = Recognizer.load(request.getfixturevalue(run), batch_seconds=30).transcribe(
+        [short, tmp_path / "long.wav", short], 16000
+    )
     assert texts(found) == [TEXT, said, TEXT]
     assert written_in_time(found[1].words, starts)
 
@@ -219,7 +221,16 @@ def test_a_bad_upload_is_named_with_its_remedy(recognizer):
 
 
 @pytest.mark.parametrize(
-    ("changes", "message"), [({"beam_size": "4"}, "must be a whole number"), ({"beam": 4}, "choose one of")]
+    ("changes", "message"),
+    [
+        ({"beam_size": "4"}, "must be a whole number"),
+        ({"beam": 4}, "choose one of"),
+        ({"lm_weight": 0.5}, "lm_weight has no effect without a language model"),
+        ({"lm_bonus": 2}, "lm_bonus has no effect without a language model"),
+        ({"kind": "greedy", "beam_size": 4}, "beam_size has no effect without beam search"),
+        ({"hotwords": {"do": 1e39}}, "weight, of at most 1000"),
+        *(({key: 1e39}, "within 1000 of 0") for key in ("hotword_bonus", "lm_weight", "lm_bonus", "blank_penalty")),
+    ],
 )
 def test_a_bad_decoding_setting_is_named(tone_model, changes, message):
     with pytest.raises(UserError, match=message):

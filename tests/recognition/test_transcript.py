@@ -36,3 +36,15 @@ def test_a_character_that_is_spelt_in_bytes_has_the_time_of_its_first():
 
 def test_pieces_are_joined_with_a_space_only_where_the_script_has_them():
     assert join([Transcript(text, 0) for text in ("你好。", "", "世界", "ok", "go")]).text == "你好。世界 ok go"
+
+
+def test_punctuation_takes_no_time():
+    text = "¿ab c? - d. 5%"
+    found = heard(text, build_tokenizer(TokenizerConfig("char", 99, None), [text]))
+    times = {word.text: (word.start, word.end) for word in found.words}
+    assert times == {"¿ab": (2, 3.4), "c?": (5, 5.4), "-": (5.4, 5.4), "d.": (10, 10.4), "5%": (13, 14.4)}
+
+
+def test_an_unknown_piece_is_a_visible_letter_with_its_time():
+    found = heard("ёlka ё", build_tokenizer(TokenizerConfig("char", 99, None), ["lka"]))
+    assert [(word.text, word.start) for word in found.words] == [("\ufffdlka", 1), ("\ufffd", 6)]

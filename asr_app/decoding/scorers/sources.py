@@ -1,21 +1,15 @@
-"""Reads what the `decoding` settings name: hotwords with their weights, and a language model."""
+"""What users give a search, as the model would write it: hotwords with their weights, and a language model's text."""
 
-import itertools
-import logging
-import math
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable
 
+from asr_app.decoding.config import MAX_WEIGHT
 from asr_app.errors import UserError
+from asr_app.model.traits import ModelTraits
 from asr_app.paths import user_path
-from asr_app.text.arpa import read_arpa
 from asr_app.text.lines import TextFiles
-from asr_app.text.ngrams import NGrams, estimate
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
 
 # Between two digits, as in 10:30 or 1,000, a colon or a comma is text. A decimal comma needs another separator.
 _WEIGHTED = re.compile(r"(.*?)\s*(?:[\t;]|(?<!\d)[:,])\s*\"?([-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?)[\s,;\"]*")
@@ -23,8 +17,6 @@ _HEADER = re.compile(
     r'"?[\w ]+"?\s*[\t;,:]\s*"?(?:weights?|boost|bonus|score)"?\s*|"?(?:hot ?words?|phrases?)"?\s*', re.I
 )
 _SEVERAL = re.compile(r"^\s*[\[{]|(?:[\t;]|(?<!\d),)\s*[^\s,;]")
-_HEAD_LINES = 50  # Tools write a few lines of comment before \data\.
-_CONTEXT_CHARACTERS = 7
 
 
 def listed_hotwords(hotwords: Iterable[str] | str) -> list[str]:
@@ -51,8 +43,8 @@ def weighted_phrases(hotwords: Iterable[str], tokenizer: Tokenizer, normalizer: 
     for hotword in hotwords:
         match = _WEIGHTED.fullmatch(hotword)
         text, weight = (match[1], float(match[2].replace(",", "."))) if match else (hotword, 1.0)
-        if not 0 < weight < math.inf:
-            raise UserError(f"the hotword {hotword!r} must have a positive weight")
+        if not 0 < weight <= MAX_WEIGHT:
+            raise UserError(f"the hotword {hotword!r} must have a positive weight, of at most {MAX_WEIGHT}")
         if not (phrase := normalizer(text)):
             raise UserError(f"the hotword {hotword!r} is empty once it is normalised")
         if tokenizer.lacks_pieces_for(phrase):
@@ -67,48 +59,18 @@ def weighted_phrases(hotwords: Iterable[str], tokenizer: Tokenizer, normalizer: 
     return weights
 
 
-def read_language_model(source: str, tokenizer: Tokenizer, normalizer: TextNormalizer) -> NGrams:
-    """From an ARPA file or from plain text, either of which may be gzipped."""
-    path, name = user_path(source), f"decoding.lm={source}"
-    if path.suffix.lower() in (".bin", ".binary", ".klm", ".trie", ".probing", ".fst"):
-        raise UserError(f"{name} is a binary model, which cannot be read; give the ARPA file or the text it came from")
-    with closing(TextFiles(None).lines(path)) as lines:
-        head = []
-        for _, line in itertools.islice(lines, _HEAD_LINES):
-            if line.strip() == "\\data\\":
-                return read_arpa(lines, name, tokenizer)
-            head.append(line)
-        if ".arpa" in path.name.lower().removesuffix(".gz")[-5:] or any(
-            re.match(r"\\\d+-grams:", line) for line in head
-        ):
-            raise UserError(f"{name} is damaged: an ARPA file begins with \\data\\")
-        if head and head[0].lstrip().startswith(('{"', '[{"')):
-            raise UserError(f"{name} is JSON; give plain text, with one sentence on each line")
-        return estimate_language_model(itertools.chain(head, (line for _, line in lines)), name, tokenizer, normalizer)
+def writing_rules(traits: ModelTraits, tokenizer: Tokenizer, normalizer: TextNormalizer) -> Callable[[str], str]:
+    """From a line of text to what the model would write. In another style, it would count against the model's own."""
+    if not traits.is_styled:
+        return normalizer
+    styled = normalizer.styled()
 
+    def written(line: str) -> str:
+        text = styled(line)
+        text = text.lower() if text.isupper() and " " in text else text  # One such word is likelier an acronym.
+        sentence = text[:1].upper() + text[1:] + "." * text[-1:].isalnum()
+        return next((each for each in (sentence, text) if not tokenizer.lacks_pieces_for(each)), None) or normalizer(
+            line
+        )
 
-def estimate_language_model(
-    texts: Iterable[str], name: str, tokenizer: Tokenizer, normalizer: TextNormalizer
-) -> NGrams:
-    """Its order gives a context of about seven characters, and of at least two tokens."""
-    kept = left_out = 0
-
-    def spellable() -> Iterator[tuple[str, list[int]]]:
-        nonlocal kept, left_out
-        for text in filter(None, map(normalizer, texts)):
-            if tokenizer.lacks_pieces_for(text):
-                left_out += 1
-            else:
-                kept += 1
-                yield text, tokenizer.encode(text)
-
-    sentences = spellable()
-    if not (sample := list(itertools.islice(sentences, 1000))):
-        raise UserError(f"{name} has no sentence that this model's tokenizer can spell")
-    characters = sum(len(text) + 1 for text, _ in sample) / sum(len(tokens) for _, tokens in sample)
-    order = 1 + max(min(round(_CONTEXT_CHARACTERS / characters), _CONTEXT_CHARACTERS), 2)
-    ngrams = estimate((tokens for _, tokens in itertools.chain(sample, sentences)), len(tokenizer), order)
-    if left_out:
-        log.warning("%s: left out %d sentences that the tokenizer cannot spell.", name, left_out)
-    log.info("Built a language model of order %d from %d sentences: %d n-grams.", order, kept, len(ngrams.units))
-    return ngrams
+    return written

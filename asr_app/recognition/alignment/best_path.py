@@ -15,9 +15,6 @@ from asr_app.recognition.alignment.lattices import Arc, Lattice
 # In nats, chosen on AN4's validation set. Each pair is for within a sentence, and for the end of one or of a line.
 _SKIPPED_TOKEN = 2.0
 _SKIP_EDGE = (5.0, 1.0)  # For each end of a skip.
-_PASSED_FRAME = (1.5, 0.7)
-# Halfway through a word that is not being said, a transducer would wait through any speech at no cost.
-_FRAME_IN_A_WORD = 0.3
 
 
 class Steps(NamedTuple):
@@ -48,14 +45,16 @@ def best_path(
     """
     gaps = edges * lattice.stride
     entering, passing = np.full((2, gaps[-1] + 1), np.inf)
-    entering[gaps], passing[gaps] = np.take(_SKIP_EDGE, breaks), np.take(_PASSED_FRAME, breaks)
+    entering[gaps], passing[gaps] = np.take(_SKIP_EDGE, breaks), np.take(lattice.prices.passing, breaks)
     entering[[0, -1]] = 0
     leaving = entering.copy()
     leaving[gaps[1:] - lattice.stride + 1] = entering[gaps[1:]]  # CTC may leave a word with no blank after it.
     skipped = np.arange(len(entering)) // lattice.stride * _SKIPPED_TOKEN
     skipped[gaps[1:] - lattice.stride + 1] = skipped[gaps[1:]]
     arcs = [*lattice.arcs, Arc(0, 1)]
-    lingering = np.outer([arc.frames for arc in lattice.arcs], np.isinf(passing)) * _FRAME_IN_A_WORD
+    waiting = np.full(len(passing), lattice.prices.in_a_word)
+    waiting[gaps] = lattice.prices.in_a_sentence * (1 - breaks)
+    lingering = np.outer([arc.frames for arc in lattice.arcs], waiting)
     instant = next((place for place, arc in enumerate(arcs) if not arc.frames), None)
     # By frame: each arc that leads to it, the first state that it reaches, and its scores from there on.
     arriving: defaultdict[int, list[tuple[int, int, np.ndarray]]] = defaultdict(list, {0: [(0, 0, np.zeros(1))]})

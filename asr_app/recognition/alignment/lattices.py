@@ -21,7 +21,16 @@ class Arc(NamedTuple):
     frames: int  # Likewise. At most one arc has 0, and it moves one state.
 
 
+class Prices(NamedTuple):
+    """Of a frame, in nats, chosen on AN4's validation set."""
+
+    passing: tuple[float, float]  # Over any speech, between words: within a sentence, and at the end of one or a line.
+    in_a_word: float  # These are added to the model's own score.
+    in_a_sentence: float
+
+
 class Lattice(Protocol):
+    prices: Prices
     arcs: list[Arc]
     stride: int  # The state after n tokens, in which no token is being written, is n * stride.
 
@@ -39,6 +48,7 @@ class CtcLattice:
     """Even states are blanks, and odd ones tokens."""
 
     stride = 2
+    prices = Prices((1.5, 0.7), 0.3, 0.0)
 
     def __init__(self, head: nn.Module, encoded: Tensor, tokens: Tensor) -> None:
         """`head` makes logits of the (T, width) frames."""
@@ -66,6 +76,9 @@ class TransducerLattice:
     """A state is the number of tokens written. RNN-T is TDT whose blank takes one frame, and whose tokens take none."""
 
     stride = 1
+    # In some states a transducer waits through any speech at no cost. Unless passing between two lines is as free, the
+    # path skips or scatters words in order to wait in such a state.
+    prices = Prices((0.3, 0.0), 0.1, 0.03)
 
     def __init__(self, model: Transducer, encoder_out: Tensor, tokens: Tensor) -> None:
         """`encoder_out` has passed the joiner's projection."""

@@ -8,7 +8,7 @@ import torch
 
 from asr_app.recognition.alignment import anchors, best_path
 from asr_app.recognition.alignment.anchors import bands, matches
-from asr_app.recognition.alignment.lattices import CtcLattice, TransducerLattice
+from asr_app.recognition.alignment.lattices import CtcLattice, Prices, TransducerLattice
 from tests.factories import micro_model
 
 TOKENS, FRAMES = torch.tensor([3, 3, 5, 2]), 7
@@ -18,8 +18,8 @@ TOKENS, FRAMES = torch.tensor([3, 3, 5, 2]), 7
 def forced(monkeypatch):
     """The path through the whole lattice of one word, with no way round it."""
     monkeypatch.setattr(best_path, "_SKIPPED_TOKEN", 1e3)
-    monkeypatch.setattr(best_path, "_PASSED_FRAME", (1e3, 1e3))
-    monkeypatch.setattr(best_path, "_FRAME_IN_A_WORD", 0.0)
+    for lattice in (CtcLattice, TransducerLattice):
+        monkeypatch.setattr(lattice, "prices", Prices((1e3, 1e3), 0.0, 0.0))
     blocks = [(range(4), 0, 1), (range(4, FRAMES), 0, 1)]
     return lambda lattice: best_path.best_path(lattice, np.array([0, len(TOKENS)]), np.array([1, 1]), blocks)
 
