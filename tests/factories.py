@@ -1,5 +1,6 @@
 """Small configs, models, batches and corpora."""
 
+import copy
 import functools
 import json
 from dataclasses import asdict
@@ -7,6 +8,8 @@ from dataclasses import asdict
 import soundfile
 import torch
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
 from asr_app.audio.files import load_audio
 from asr_app.batching.batch import Batch
@@ -29,8 +32,33 @@ MICRO = [
 
 @functools.cache
 def recipe(*overrides):
+    """Hydra takes most of a second, so it composes only the groups, once. Single keys are then set here."""
+    is_key = {override: "." in override.partition("=")[0] or "={" in override for override in overrides}
+    by_hydra = [override for override in overrides if override[0] in "+~" or not is_key[override]]
+    tree = copy.deepcopy(_composed(*by_hydra))
+    for override in (override for override in overrides if override not in by_hydra):
+        _merge(tree, _as_tree(override))
+    return parse(OmegaConf.create(tree), Recipe)
+
+
+@functools.cache
+def _composed(*overrides):
     with initialize_config_dir(FOLDER, version_base="1.3"):
-        return parse(compose("train", list(overrides)), Recipe)
+        return OmegaConf.to_container(compose("train", list(overrides)))
+
+
+@functools.cache
+def _as_tree(override):
+    parsed = OverridesParser.create().parse_override(override)
+    return functools.reduce(lambda inner, name: {name: inner}, reversed(parsed.key_or_group.split(".")), parsed.value())
+
+
+def _merge(tree, changes):
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(tree.get(key), dict):
+            _merge(tree[key], value)
+        else:
+            tree[key] = copy.deepcopy(value)
 
 
 def micro_model(*overrides, vocabulary=12):

@@ -77,7 +77,7 @@ def _checked(key: str, given: str | list[str] | None, least: float, most: int, s
         log.warning("augmentation.%s: %d of %d files are left out, such as%s", key, len(bad), len(paths), listed)
     # A response's channels are microphones in other places, and their mean is no room's.
     files = (Utterance(path, AudioFile(path, channel=0 if key == "rooms" else None), "", 0, path) for path in paths)
-    corpus = Corpus(files).measured(entries["seconds"], entries["regular"])
+    corpus = Corpus(files).measured(entries["seconds"], entries["regular"], np.zeros((len(paths), 3), np.int64))
     corpus = corpus.select([at for at in range(len(paths)) if at not in bad])
     log.info("augmentation.%s has %s files, %s s in all.", key, f"{len(corpus):,}", f"{corpus.durations.sum():,.0f}")
     return corpus

@@ -1,7 +1,6 @@
 """The checkpoint file: self-contained, plain data, so loading one runs no code and moving a class breaks no file."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -85,10 +84,6 @@ class Checkpoint:
     def hypothesis_rules(self) -> TextNormalizer | None:
         """What its output passes through before it is scored."""
         return self.normalizer if self.traits.is_styled else None
-
-    def scored_text(self, tokens: Sequence[int]) -> str:
-        text = self.tokenizer.decode(list(tokens))
-        return text if self.hypothesis_rules is None else self.hypothesis_rules(text)
 
     def dataset(self, corpus: Corpus, model: Transducer) -> BatchDataset:
         """The corpus as this model reads it."""

@@ -90,8 +90,9 @@ def _train(recipe: Recipe, show: ShowProgress, callbacks: Mapping[str, Callback]
             return Outcome(path, 100 * progress.best_wer, None)
         device = trainer.strategy.root_device
         run = run.without_weights()
-        del trainer  # Its memory is needed for the model that is about to be read.
-        gc.collect()
+        if run.checkpoint.model.is_pretrained:  # Its memory is needed for the model that is about to be read.
+            del trainer
+            gc.collect()
         wer, test = conclude(run, folder, has_work, device, precision, show)
         return Outcome(path, 100 * wer, test)
 

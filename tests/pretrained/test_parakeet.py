@@ -48,7 +48,7 @@ def test_its_tokens_and_its_cost_equal_transformers(parakeet):
 
 def test_its_capitals_and_punctuation_are_no_errors(parakeet):
     checkpoint = load_checkpoint(parakeet[0])
-    assert checkpoint.scored_text(checkpoint.tokenizer.encode("A tone.")) == "a tone"
+    assert checkpoint.hypothesis_rules("A tone.") == "a tone"
 
 
 def test_it_fine_tunes_and_resumes(parakeet, tmp_path):

@@ -5,9 +5,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -20,13 +21,11 @@ from tests.factories import recipe
 ROOT = Path(__file__).parents[2]
 
 
-def run(folder, *overrides, callbacks=()):
-    """Returns the run's last checkpoint."""
-    train(
-        replace(recipe(*overrides), run_dir=str(folder)),
-        quietly,
-        {f"c{n}": callback for n, callback in enumerate(callbacks)},
-    )
+def run(folder, *overrides, callbacks=(), concludes=False):
+    """Returns the run's last checkpoint. The final choice and scores, which do not change that, take half its time."""
+    named = {f"c{n}": callback for n, callback in enumerate(callbacks)}
+    with nullcontext() if concludes else mock.patch("asr_app.training.run.conclude", return_value=(0.0, None)):
+        train(replace(recipe(*overrides), run_dir=str(folder)), quietly, named)
     return last(folder)
 
 

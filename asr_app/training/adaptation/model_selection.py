@@ -92,7 +92,7 @@ def _trials_of_the_start(
 
 
 def _best_of(candidate: Checkpoint, trials: list[Trial], is_trained: bool) -> Selection:
-    best = min(trials, key=lambda trial: trial.wer)  # Of equals the first, which has the language model.
+    best = min((trial for trial in trials if not trial.is_for_the_file_alone), key=lambda trial: trial.wer)
     alone = None
     if best.decoding.lm is not None:
         alone = asdict(

@@ -100,7 +100,7 @@ def test_sigterm_during_the_check_keeps_its_work(tmp_path, monkeypatch):
             os.kill(os.getpid(), signal.SIGTERM)
 
     with monkeypatch.context() as patch:
-        patch.setattr(splits, "check_corpus", lambda *given: check(*given[:4], terminate, given[5]))
+        patch.setattr(splits, "check_corpus", lambda *given: check(*given[:4], terminate, *given[5:]))
         with pytest.raises(SystemExit, match="143"):
             run(*settings)
         with pytest.raises(SystemExit, match="143"):  # With no handler of the run's, as under `evaluate`.

@@ -19,7 +19,7 @@ LENGTH = "trainer.max_epochs=3"
 @pytest.fixture(scope="module")
 def unbroken(micro, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    run(folder, *micro, LENGTH)
+    run(folder, *micro, LENGTH, concludes=True)
     return folder
 
 
@@ -99,7 +99,7 @@ def test_a_run_can_be_extended(micro, unbroken, tmp_path):
 
 def test_a_finished_run_is_not_trained_again(micro, copy):
     before = contents(copy)
-    run(copy, *micro, LENGTH, callbacks=[Terminate(*range(99))])
+    run(copy, *micro, LENGTH, callbacks=[Terminate(*range(99))], concludes=True)
     assert contents(copy) == before
 
 
@@ -217,6 +217,6 @@ def test_a_signal_during_the_final_scoring_ends_the_run(micro, tmp_path, monkeyp
     handler = signal.getsignal(signal.SIGTERM)
     monkeypatch.setattr("asr_app.evaluation.evaluator.Evaluator.hear", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
     with pytest.raises(SystemExit, match="143"):
-        run(tmp_path, *micro, test_set, "trainer.max_steps=1")
+        run(tmp_path, *micro, test_set, "trainer.max_steps=1", concludes=True)
     assert last(tmp_path).training.progress["validated_step"] == 1
     assert signal.getsignal(signal.SIGTERM) is handler
