@@ -54,6 +54,8 @@ RUN pip install --no-cache-dir --no-deps /opt/wheel/*.whl \
     && install -d -m 1777 /workspace /workspace/runs
 # These let the image run as any user id, so that the files in a volume can belong to the caller.
 ENV HOME=/workspace USER=asr
+# MLflow looks for git, which a run does not need.
+ENV GIT_PYTHON_REFRESH=quiet
 USER 10001
 WORKDIR /workspace
 ENTRYPOINT ["python", "-m"]

@@ -53,11 +53,13 @@ run_inside() {
   options+=(--volume "$source/scripts/check_image.sh:/check_image.sh:ro")
   [ -z "${OMP_NUM_THREADS:-}" ] || options+=(--env "OMP_NUM_THREADS=$OMP_NUM_THREADS")
   if [ "$engine" = buildah ]; then
-    container=$(buildah from --pull=false "$image")
+    container=$(buildah from --pull=false --shm-size 1m "$image")
     trap 'buildah rm "$container" >/dev/null' EXIT
-    # Under chroot isolation, --shm-size has no effect.
-    options+=(--mount "type=tmpfs,target=/dev/shm,tmpfs-size=1m,tmpfs-mode=1777")
-    buildah run "${options[@]}" "$container" bash /check_image.sh "$@"
+    local run=(buildah run "${options[@]}" "$container" bash /check_image.sh "$@")
+    # Under chroot isolation, a container sees its caller's /dev/shm. So the caller gets a small one of its own.
+    [ "${BUILDAH_ISOLATION:-}" != chroot ] ||
+      run=(unshare --mount sh -c 'mount -t tmpfs -o size=1m shm /dev/shm && exec "$@"' sh "${run[@]}")
+    "${run[@]}"
   else
     "$engine" run --rm --shm-size 1m "${options[@]}" --entrypoint bash "$image" /check_image.sh "$@"
   fi
