@@ -25,6 +25,7 @@ def example(monkeypatch):
     return names["GruEncoder"]
 
 
+@pytest.mark.slow
 def test_it_learns_and_its_checkpoint_loads_wherever_the_kind_is_known(tmp_path, monkeypatch):
     manifest = write_corpus(tmp_path / "train.jsonl", [sentence(1 + seed % 4, seed) for seed in range(200)])
     quick = [

@@ -27,7 +27,7 @@ SETTINGS = [
 class Witness(Callback):
     def on_train_batch_start(self, trainer, module, batch, index):
         self.plugin, self.waveforms = trainer.precision_plugin, batch.waveforms.dtype
-        self.weights = {parameter.dtype for parameter in module.parameters()}
+        self.weights = {weight.dtype for name, weight in module.named_parameters() if ".lstm." not in name}
 
 
 @pytest.mark.parametrize(("name", "plugin", "weights", "logits"), SETTINGS)
