@@ -106,7 +106,7 @@ def _apart_from(train: Corpus, found: Checked, config: DataConfig) -> Checked:
     kind = ProblemKind.ALL_SHARED if shared.all() else ProblemKind.SHARED_AUDIO
     problems = [
         Problem(kind, corpus[row].origin, f"the same audio as {train[places[row]].origin}")
-        for row in np.flatnonzero(shared)
+        for row in np.flatnonzero(shared).tolist()
     ]
     if found.split == "test":
         if shared.all() and config.test != config.train:

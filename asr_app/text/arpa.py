@@ -4,6 +4,7 @@ import logging
 import math
 import re
 from array import array
+from collections.abc import Callable
 
 import numpy as np
 
@@ -110,12 +111,13 @@ def _unigrams(
     if all(len(word) == 1 and 0 <= ord(word) - _NEMO_OFFSET < size for word in plain):
         raise UserError(f"{name} is over token ids, as NeMo writes them, of an unknown tokenizer. {_REMEDY}")
     has_one_case = "".join(plain).isupper() or "".join(plain).islower()
+    spellings: list[Callable[[str], str]] = [str, str.swapcase] if has_one_case else [str]
     readings = (
         [
             marks.get(word, pieces.get(word, pieces.get(spelt(word), pieces.get(prefix + spelt(word), -1))))
             for word in words
         ]
-        for spelt in ([str, str.swapcase] if has_one_case else [str])
+        for spelt in spellings
     )
     units = np.array(min(readings, key=lambda reading: reading.count(-1)), dtype=np.int32)
     strangers = [word for word, unit in zip(words, units, strict=True) if unit < 0]

@@ -63,7 +63,7 @@ def _file(folder: Path, name: str) -> Path | None:
 
 def _table(folder: Path, name: str, context: ReaderContext) -> _Table | None:
     path = _file(folder, name)
-    return path and _Table(path, context)
+    return None if path is None else _Table(path, context)
 
 
 def _source(source: str) -> tuple[str, int | None]:
