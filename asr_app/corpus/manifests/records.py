@@ -18,7 +18,6 @@ from asr_app.corpus.shards.tars import TarredAudio
 Record = tuple[str, dict[str, str]]  # A row's origin, and its fields.
 Records = Callable[[], Iterator[Record | Problem]]  # Reads them from the start.
 
-MAYBE_COMMENT = "#"  # A field that marks a row which is no problem if it is no utterance.
 _SAMPLE_ROWS = 50
 
 
@@ -48,8 +47,7 @@ def read_records(manifest: Path, records: Records, context: ReaderContext) -> Ro
             yield record
             continue
         origin, fields = record
-        if MAYBE_COMMENT not in fields or fields.get("text"):
-            yield from sets.changed_by(fields)
+        yield from sets.changed_by(fields)
         try:
             refuse_if_skipped(fields.get("skip"))
             path, member = locate(fields)
@@ -64,8 +62,7 @@ def read_records(manifest: Path, records: Records, context: ReaderContext) -> Ro
                 channel = channels.get(fields["channel"].strip())
             yield utterance_from_fields(fields, path, origin, channel, member)
         except RowError as error:
-            if MAYBE_COMMENT not in fields:
-                yield error.at(origin)
+            yield error.at(origin)
 
 
 class _Sets:

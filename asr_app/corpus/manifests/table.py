@@ -10,7 +10,7 @@ from asr_app.audio.folders import AUDIO_SUFFIXES
 from asr_app.corpus.check.problems import Problem, RowError
 from asr_app.corpus.config import Columns
 from asr_app.corpus.manifests.fields import assign_roles, candidates, is_voxpopuli
-from asr_app.corpus.manifests.records import MAYBE_COMMENT, Record, read_records
+from asr_app.corpus.manifests.records import Record, read_records
 from asr_app.corpus.manifests.rows import ReaderContext, Rows
 from asr_app.errors import UserError
 from asr_app.text.lines import Lines
@@ -45,6 +45,8 @@ def _fields(path: Path, context: ReaderContext) -> Iterator[Record | Problem]:
     for number, cells in chain(sample, records):
         if not any(cells) or cells[audio : audio + 1] == [header.names[audio]]:  # Joined files repeat their header.
             continue
+        if cells[0].startswith("#") and not any(map(_is_audio, cells)):  # A comment.
+            continue
         origin = f"{path}, line {number}"
         try:
             if any(cells[width:]):
@@ -60,10 +62,9 @@ def _fields(path: Path, context: ReaderContext) -> Iterator[Record | Problem]:
                     raise RowError(
                         f"the {role} {value} is ambiguous; write {value.replace(',', '.')} or drop the comma"
                     )
-            yield origin, fields | {MAYBE_COMMENT: ""} if cells[0].startswith("#") else fields
+            yield origin, fields
         except RowError as error:
-            if not cells[0].startswith("#"):
-                yield error.at(origin)
+            yield error.at(origin)
 
 
 def _find_header(path: Path, lines: Lines, columns: Columns) -> _Header:

@@ -42,6 +42,7 @@ TABLES = {
     "semicolons and decimal commas": TSV.replace("\t", ";").replace("0.5", "0,5").replace("1.", "1,"),
     "header case and spaces": CSV.replace("path,offset,duration,text", " File Name , Start,Duration (s),TEXT "),
     "a title": "Recordings, 2024\n,,,\nsep=,\n" + CSV,
+    "comments": CSV.replace("NA\n", "NA\n# checked\n# by me, twice\n"),
     "empty rows": CSV.replace("\n", "\n,,,\n"),
     "empty columns": CSV.replace("\n", ",,\n"),
     "a repeated header": CSV.replace("NA\n", "NA\n\ufeffpath,offset,duration,text\n"),
