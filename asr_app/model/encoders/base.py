@@ -50,6 +50,10 @@ class Encoder(nn.Module):
     def fit_front_end(self, utterances: Iterable[Tensor]) -> None:
         """Learns what it needs from a sample of the training set's waveforms, before the first step."""
 
+    def products(self) -> list[nn.Module]:
+        """The linear layers that int8 rounds. A subclass of torch's may compute anything, and so is left alone."""
+        return [module for module in self.modules() if type(module) is nn.Linear]
+
     def open_stream(self) -> EncoderStream:
         raise NotImplementedError
 

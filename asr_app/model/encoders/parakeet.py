@@ -1,15 +1,18 @@
-"""Parakeet's FastConformer."""
+"""Parakeet's encoder: NeMo's features, and a FastConformer."""
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from asr_app.batching.batch import pad_rows
 from asr_app.hardware.masks import valid_frames
+from asr_app.model.encoders.fastconformer import FastConformer, Layout, Pointwise, relative_positions
 from asr_app.model.encoders.features import MelPower
-from asr_app.model.encoders.pretrained import PretrainedEncoder, import_transformers, without_weights
+from asr_app.model.encoders.pretrained import PretrainedEncoder
 
 _LEAST_POWER, _LEAST_DEVIATION = 2.0**-24, 1e-5
 
@@ -18,15 +21,14 @@ class ParakeetEncoder(PretrainedEncoder):
     """`features` has the fields of transformers' feature extractor."""
 
     def __init__(self, config: dict[str, Any], features: dict[str, Any], new_layers: dict[str, Any] | None) -> None:
-        pretrained = without_weights(import_transformers().ParakeetEncoder, config)
-        sizes = pretrained.config
+        sizes = SimpleNamespace(**config)
+        with torch.device("meta"):
+            pretrained = FastConformer(sizes)
         rate, shift = features["sampling_rate"], features["hop_length"]
         super().__init__(pretrained, rate, sizes.hidden_size, sizes.subsampling_factor * shift / rate, new_layers)
         self.mel = MelPower(rate, features["win_length"], False, features["n_fft"], shift, features["feature_size"])
         self._preemphasis = features["preemphasis"] or 0.0
-        with torch.device("cpu"):  # No checkpoint holds its table.
-            pretrained.encode_positions = type(pretrained.encode_positions)(sizes)
-        self._frequencies = pretrained.encode_positions.inv_freq  # Half precision would round a buffer.
+        self._is_compiled = False
 
     @property
     def layers(self) -> nn.ModuleList:
@@ -35,30 +37,55 @@ class ParakeetEncoder(PretrainedEncoder):
     def _final_norm(self) -> nn.Module:
         return nn.Identity()
 
-    def _embed(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        model, device = self.pretrained, waveforms.device
+    def products(self) -> list[nn.Module]:
+        return [module for module in self.layers.modules() if isinstance(module, nn.Linear | Pointwise)]
+
+    def forward(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """In one group, whatever the lengths: a CPU leaves the padding out, and is faster with many rows."""
+        return self.upper(*self.lower(waveforms, lengths))
+
+    def features(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, frames, bins) logarithms, each bin normalised within its utterance, and the frame counts."""
+        device = waveforms.device
         emphasized = torch.sub(waveforms, F.pad(waveforms, (1, -1)), alpha=self._preemphasis)
         power = self.mel(emphasized * valid_frames(lengths, waveforms.shape[1], device), "constant").transpose(1, 2)
         lengths = (lengths // self.mel.shift).clamp(min=1)
         valid = valid_frames(lengths, power.shape[1], device)[..., None]
-        features, counts = (power + _LEAST_POWER).log() * valid, valid.sum(1, keepdim=True)
+        counts = valid.sum(1, keepdim=True)
+        features = (power + _LEAST_POWER).log() * valid
         features = (features - features.sum(1, keepdim=True) / counts) * valid
         deviation = (features.square().sum(1, keepdim=True) / (counts - 1).clamp(min=1)).sqrt()
-        features = (features / (deviation + _LEAST_DEVIATION)).to(model.subsampling.linear.weight.dtype)
-        state = model.subsampling(features, valid[..., 0]) * model.input_scale
-        kernel, stride = model.config.subsampling_conv_kernel_size, model.config.subsampling_conv_stride
-        for _ in range(model.config.subsampling_factor.bit_length() - 1):
-            lengths = (lengths + (kernel - 1) // 2 * 2 - kernel) // stride + 1
+        return features / (deviation + _LEAST_DEVIATION), lengths
+
+    def encode_features(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The rest of `forward`, in steps that do not depend on the lengths, so that they can be exported."""
+        state, lengths = self.pretrained.subsampling(features, lengths)
+        layout = Layout(relative_positions(state.shape[1], state), valid_frames(lengths, state.shape[1], state.device))
+        for layer in self.layers:
+            state = layer(state, layout)
         return state, lengths
 
+    def _embed(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        if not waveforms.is_cpu:
+            return self.pretrained.subsampling(*self.features(waveforms, lengths))
+        rows = []
+        for samples, length in zip(waveforms, lengths, strict=True):
+            features, count = self.features(samples[None, :length], length[None])
+            rows.append(self.pretrained.subsampling(features[:, :count], count, is_padded=False)[0][0])
+        return pad_rows(rows)
+
     def _states(self, state: Tensor, valid: Tensor, layers: range) -> Iterator[Tensor]:
-        if self._frequencies.device != state.device:
-            self._frequencies = self._frequencies.to(state.device, non_blocking=True)
-        distances = torch.arange(state.shape[1] - 1, -state.shape[1], -1, device=state.device)
-        angles = distances[:, None] * self._frequencies
-        positions = (
-            torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1).to(state.dtype).expand(len(state), -1, -1)
-        )
+        positions = relative_positions(state.shape[1], state)
+        if not state.is_cpu or self._is_compiled:  # A compiler would want a graph for each batch's spans.
+            for index in layers:
+                state = self.layers[index](state, Layout(positions, valid))
+                yield state
+            return
+        packed, layout = state[valid][None], Layout(positions, spans=valid.sum(1).tolist())
         for index in layers:
-            state = self.layers[index](state, attention_mask=valid[:, None, None, :], position_embeddings=positions)
-            yield state
+            packed = self.layers[index](packed, layout)
+            yield packed.new_zeros(state.shape).index_put_((valid,), packed[0])
+
+    def compile_parts(self) -> None:
+        super().compile_parts()
+        self._is_compiled = True

@@ -36,7 +36,7 @@ def without_weights(kind: Any, config: dict[str, Any]) -> Any:
 
 
 class PretrainedEncoder(Encoder):
-    """`pretrained` is transformers' module, so its weights have the names that they have there.
+    """`pretrained` is transformers' module or, for Parakeet, our own, whose weights have the same names.
 
     Args:
         new_layers: The sizes of our own layers on top, or None to give the pretrained output as it is.
@@ -80,6 +80,9 @@ class PretrainedEncoder(Encoder):
 
     def lora_targets(self, layer: nn.Module) -> list[nn.Module]:
         return [module for module in layer.modules() if isinstance(module, nn.Linear)]
+
+    def products(self) -> list[nn.Module]:
+        return [module for layer in self.layers for module in self.lora_targets(layer)]
 
     # Shared.
 
