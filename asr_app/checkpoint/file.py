@@ -19,6 +19,7 @@ from asr_app.errors import UserError
 from asr_app.model.config import Architecture
 from asr_app.model.encoders.lora import merged
 from asr_app.model.encoders.registry import is_built_in
+from asr_app.model.int8 import install_int8
 from asr_app.model.traits import ModelTraits
 from asr_app.model.transducer import Transducer
 from asr_app.paths import user_path
@@ -76,7 +77,7 @@ class Checkpoint:
         # Another's encoder may compute tables that it does not store, and so needs real tensors.
         with torch.device("meta" if is_built_in(self.model.encoder_kind) else "cpu"):
             model = Transducer(self.model, len(self.tokenizer), self.heads)
-        fill(model.to(dtype), weights)
+        fill(model.to(dtype), install_int8(model, weights))
         model.traits, model.ngrams = self.traits, self.language_model
         return model.eval()
 

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from asr_app.checkpoint.file import load_checkpoint
+from asr_app.checkpoint.int8_cache import load_in
 from asr_app.cli.schemas import AlignmentSettings
 from asr_app.errors import UserError
 from asr_app.hardware.devices import choose_device
@@ -32,9 +32,9 @@ def run_alignment(settings: AlignmentSettings, show: ShowProgress) -> None:
         raise UserError(f"audio={audio} is a folder; align takes one recording, with its text")
     if not os.path.exists(text):  # noqa: PTH110 (it never raises, even for a whole sentence)
         raise UserError(f"text={settings.text[:80]} does not exist; give a file that holds the words")
-    checkpoint = load_checkpoint(Path(settings.checkpoint))
-    script = read_script(text, checkpoint.tokenizer, checkpoint.normalizer)
     precision = recognition_precision(settings.precision.name if settings.precision else None, device)
+    checkpoint = load_in(precision, Path(settings.checkpoint))
+    script = read_script(text, checkpoint.tokenizer, checkpoint.normalizer)
     aligner = Aligner(checkpoint, device, precision, settings.head)
     alignment = aligner(audio, script, show)
     parts = passages(alignment)

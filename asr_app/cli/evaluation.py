@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from asr_app.batching.config import BatchConfig
-from asr_app.checkpoint.file import Checkpoint, load_checkpoint
+from asr_app.checkpoint.file import Checkpoint
+from asr_app.checkpoint.int8_cache import load_in
 from asr_app.cli.schemas import EvaluationSettings
 from asr_app.corpus.config import DataConfig, as_list
 from asr_app.corpus.copies import twins
@@ -26,6 +27,7 @@ from asr_app.evaluation.report import REPORT_MARK, render_report
 from asr_app.evaluation.result_files import check_results_folder, save_results
 from asr_app.evaluation.results import Results
 from asr_app.hardware.devices import choose_device, recognition_seconds
+from asr_app.hardware.precision import Precision
 from asr_app.outputs import has_mark, one_line, require_free, write_whole
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
@@ -45,18 +47,20 @@ def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> None:
     settings.wer.check(device.type)
     files = _files_of_other_systems(settings)
     data = settings.data
-    checkpoint = None if settings.checkpoint is None else load_checkpoint(Path(settings.checkpoint))
     used: dict[str, Any] = {"scoring": settings.scoring} | {key: getattr(settings, key) for key in files}
-    if checkpoint is None:
+    if settings.checkpoint is None:
+        checkpoint = None
         normalizer = TextNormalizer(**{key: value for key, value in asdict(settings.text).items() if value})
         rules = scoring_rules(settings.scoring, normalizer)
         used["text"] = asdict(normalizer)
     else:
+        precision = recognition_precision(settings.precision.name if settings.precision else None, device)
+        checkpoint = load_in(precision, Path(settings.checkpoint))
         language = settings.text.language or getattr(settings.decoding, "language", None)
         language = language or checkpoint.decoding.get("language")
         rules = scoring_rules(settings.scoring, checkpoint.normalizer, checkpoint.tokenizer, language)
         normalizer = checkpoint.normalizer
-        evaluator = _evaluator(checkpoint, device, settings, rules)
+        evaluator = _evaluator(checkpoint, device, precision, settings, rules)
         used |= {"checkpoint": settings.checkpoint, "precision": evaluator.precision.name}
         used["decoding"] = asdict(evaluator.decoding)
         if data.test is None and data.corpus is None:  # The run's own test set, under another root if one is given.
@@ -95,11 +99,12 @@ def _files_of_other_systems(settings: EvaluationSettings) -> dict[str, Path]:
     return {key: hypothesis_file(user_path(text)) for key, text in given.items()}
 
 
-def _evaluator(checkpoint: Checkpoint, device: torch.device, settings: EvaluationSettings, rules: Rules) -> Evaluator:
+def _evaluator(
+    checkpoint: Checkpoint, device: torch.device, precision: Precision, settings: EvaluationSettings, rules: Rules
+) -> Evaluator:
     decoding = DecodingConfig.changed(checkpoint.decoding, asdict(settings.decoding), checkpoint.traits.ctc_leads)
     decoding = decoding.resolved(checkpoint.heads, checkpoint.traits.is_greedy)
     decoding.require_effect(asdict(settings.decoding))
-    precision = recognition_precision(settings.precision.name if settings.precision else None, device)
     seconds = settings.batch.max_seconds or recognition_seconds(device, _CPU_BATCH_SECONDS)
     batching = BatchConfig(seconds, settings.batch.max_cells)
     return Evaluator(checkpoint, device, precision, decoding, settings.wer, batching, settings.data.workers, rules)

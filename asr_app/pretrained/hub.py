@@ -57,9 +57,10 @@ def folder_with(source: str, patterns: Sequence[str] = ()) -> Path:
     if not (match := _HUB.fullmatch(source)):
         return user_path(source)
     hub = import_extra("huggingface_hub", "pretrained", source)
-    errors, name = hub.errors, match["name"]
+    errors, utils = (import_extra(f"huggingface_hub.{part}", "pretrained", source) for part in ("errors", "utils"))
+    name = match["name"]
     try:
-        with nullcontext() if patterns and sys.stderr.isatty() else hub.utils.disable_progress_bars():
+        with nullcontext() if patterns and sys.stderr.isatty() else utils.disable_progress_bars():
             return Path(hub.snapshot_download(name, revision=match["revision"], allow_patterns=[*_SETTINGS, *patterns]))
     except errors.HFValidationError:
         raise UserError(

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from asr_app.batching.batch import pad_rows
 from asr_app.checkpoint.file import Checkpoint
+from asr_app.checkpoint.int8_cache import INT8, int8_precision
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.hypotheses import Hypotheses, on_host
 from asr_app.decoding.search import Search
-from asr_app.errors import UserError
+from asr_app.errors import UserError, require_choice
 from asr_app.hardware.devices import recognition_seconds
 from asr_app.hardware.memory import explaining_memory_errors
-from asr_app.hardware.precision import Precision, choose_precision
+from asr_app.hardware.precision import PRECISIONS, Precision, choose_precision
 from asr_app.model.transducer import Transducer
 from asr_app.recognition.long_audio.pieces import Cutter, longest_pause
 from asr_app.recognition.long_audio.voice import is_background, unheard
@@ -52,6 +53,9 @@ class Heard:
 
 def recognition_precision(name: str | None, device: torch.device) -> Precision:
     """None is fp32 on a CPU, where rounding to bf16 would let an input's neighbours in its batch change its text."""
+    if name == INT8:
+        return int8_precision(device)
+    require_choice("precision", name or "auto", ("auto", *PRECISIONS, INT8))
     return choose_precision(name or ("32-true" if device.type == "cpu" else "auto"), device)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from asr_app.audio.folders import audio_files
-from asr_app.checkpoint.file import load_checkpoint
+from asr_app.checkpoint.int8_cache import load_in
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.search import GivenHotwords, Search
 from asr_app.errors import UserError
@@ -68,18 +68,19 @@ class Recognizer:
 
         Args:
             device: None takes a GPU if there is one.
-            precision: A name of the `precision` group. None is "32-true" on a CPU, and "auto" elsewhere.
+            precision: A name of the `precision` group, such as "int8". None is "32-true" on a CPU, or else "auto".
             decoding: "greedy" or "beam", or `decoding` keys to change. None keeps what the checkpoint stores.
             batch_seconds: Padded seconds that are decoded at once. None follows the device's memory.
         """
         if batch_seconds is not None and not 0 < batch_seconds < math.inf:
             raise UserError(f"batch_seconds must be positive, not {batch_seconds}")
         chosen = choose_device("device", "auto" if device is None else str(device))
-        stored = load_checkpoint(Path(checkpoint))
+        arithmetic = recognition_precision(precision, chosen)
+        stored = load_in(arithmetic, Path(checkpoint))
         changes = {"kind": decoding} if isinstance(decoding, str) else decoding or {}
         search = DecodingConfig.changed(stored.decoding, changes, stored.traits.ctc_leads)
         search.require_effect({**changes, "hotword_bonus": None})  # Each call may bring hotwords of its own.
-        return cls(Listener(stored, chosen, recognition_precision(precision, chosen), batch_seconds), search)
+        return cls(Listener(stored, chosen, arithmetic, batch_seconds), search)
 
     def transcribe(
         self, paths_or_arrays: Source | Iterable[Source], sample_rate: int | None = None, hotwords: GivenHotwords = ()
