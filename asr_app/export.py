@@ -1,6 +1,7 @@
-"""python -m asr_app.export: writes a checkpoint's model as ONNX, for sherpa-onnx."""
+"""python -m asr_app.export: writes a checkpoint's model for sherpa-onnx, onnx-asr or transformers."""
 
 import logging
+import signal
 from pathlib import Path
 
 from asr_app.cli.command import command
@@ -12,11 +13,18 @@ from asr_app.progress import ShowProgress
 @command("export", ExportSettings)
 def main(settings: ExportSettings, _: ShowProgress) -> None:
     from asr_app.checkpoint.file import load_checkpoint
-    from asr_app.deployment.onnx_export import export_onnx
+    from asr_app.checkpoint.sources import source_files
+    from asr_app.deployment.exporter import export_model
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns of torchvision's absence.
-    checkpoint = load_checkpoint(Path(settings.checkpoint))
-    files = export_onnx(checkpoint, user_path(settings.out), settings.streaming, settings.quantize == "int8")
+    source, folder = Path(settings.checkpoint), user_path(settings.out)
+    checkpoint = load_checkpoint(source)
+    int8 = settings.quantize == "int8"
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the unfinished files are removed.
+    try:
+        files = export_model(checkpoint, folder, settings.target, settings.streaming, int8, source_files(source))
+    finally:
+        signal.signal(signal.SIGTERM, before)
     print(*files, sep="\n", flush=True)
 
 

@@ -137,9 +137,15 @@ class AlignmentSettings:
 class ExportSettings:
     checkpoint: str
     out: str
+    target: str = "sherpa-onnx"
     streaming: bool = False
     quantize: str | None = None
 
     def __post_init__(self) -> None:
+        require_choice("target", self.target, ("sherpa-onnx", "onnx-asr", "transformers"))
         if self.quantize is not None:
             require_choice("quantize", self.quantize, ["int8"])
+        if self.target == "transformers" and self.quantize is not None:
+            raise UserError("transformers reads Parakeet only in floats; leave out quantize, or use target=onnx-asr")
+        if self.target != "sherpa-onnx" and self.streaming:
+            raise UserError("streaming=true is for target=sherpa-onnx")

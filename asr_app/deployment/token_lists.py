@@ -1,12 +1,18 @@
-"""A tokenizer as the two text files that sherpa-onnx reads."""
+"""A tokenizer as the text files that sherpa-onnx and onnx-asr read."""
 
-import importlib
+import re
 
-from asr_app.text.tokenizer import Tokenizer
+from asr_app.errors import UserError
+from asr_app.text.tokenizer import Tokenizer, model_proto
 
 
-def token_list(tokenizer: Tokenizer) -> str:
-    return "".join(f"{piece} {token}\n" for token, piece in enumerate(tokenizer.pieces()))
+def token_list(tokenizer: Tokenizer, blank_last: bool) -> str:
+    blank, *pieces = (re.sub(r"^<(unused|unknown) (\w+)>$", r"<\1_\2>", piece) for piece in tokenizer.pieces())
+    for piece in pieces:
+        if re.search(r"\s", piece, re.ASCII):
+            raise UserError(f"this tokenizer cannot be exported, as a list of tokens cannot hold its piece {piece!r}")
+    ordered = [*pieces, blank] if blank_last else [blank, *pieces]
+    return "".join(f"{piece} {token}\n" for token, piece in enumerate(ordered))
 
 
 def hotword_vocabulary(tokenizer: Tokenizer) -> str:
@@ -15,7 +21,7 @@ def hotword_vocabulary(tokenizer: Tokenizer) -> str:
     BPE's scores are ranks, whose sum means nothing. Its own spelling is mostly that of the fewest pieces, and among
     those, of the earliest merges.
     """
-    model = importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(tokenizer.model)
+    model = model_proto(tokenizer.model)
     scores = {p.piece: p.score for p in model.pieces if p.type in (p.NORMAL, p.USER_DEFINED)}
     if model.trainer_spec.model_type == model.trainer_spec.BPE:
         scores = {piece: score * (len(piece) > 1) / (2 * len(scores)) - 1 for piece, score in scores.items()}

@@ -23,14 +23,14 @@ from asr_app.text.tokenizer import Tokenizer
 TRAITS = ModelTraits(is_styled=True, is_greedy=True, levels=None)
 _CONFIGS = {"parakeet_rnnt": "ParakeetRNNTConfig", "parakeet_tdt": "ParakeetTDTConfig"}
 _FEATURES = ("feature_size", "sampling_rate", "hop_length", "n_fft", "win_length", "preemphasis")
-_OUR_NAMES = {
+OUR_NAMES = {
     "encoder.": "encoder.pretrained.",
     "encoder_projector.": "joiner.encoder_projection.",
     "decoder.decoder_projector.": "joiner.predictor_projection.",
     "decoder.": "predictor.",
     "joint.head.": "joiner.output.",
 }
-_NEVER = -1e4  # The bias of an output that the model does not have.
+NEVER = -1e4  # The bias of an output that the model does not have.
 
 
 def read_parakeet(source: str) -> HubTransducer:
@@ -91,11 +91,11 @@ def _renamed(theirs: dict[str, Tensor], rows: list[int], size: int) -> dict[str,
     """With the blank's row first."""
     weights = {}
     for name, weight in theirs.items():
-        prefix = next((prefix for prefix in _OUR_NAMES if name.startswith(prefix)), None)
+        prefix = next((prefix for prefix in OUR_NAMES if name.startswith(prefix)), None)
         if prefix is None:  # Such as a hybrid's CTC head, which transformers leaves out too.
             continue
         if name.startswith(("decoder.embedding.", "joint.head.")):
-            absent = torch.full_like(weight[:1], _NEVER if name.endswith("bias") else 0.0)
+            absent = torch.full_like(weight[:1], NEVER if name.endswith("bias") else 0.0)
             weight = torch.cat([torch.cat([weight[:size], absent])[rows], weight[size:]])
-        weights[_OUR_NAMES[prefix] + name.removeprefix(prefix)] = weight
+        weights[OUR_NAMES[prefix] + name.removeprefix(prefix)] = weight
     return weights

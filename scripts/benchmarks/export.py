@@ -23,7 +23,7 @@ from asr_app.cli.settings import parse
 from asr_app.conf import FOLDER
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.splits import load_test_set
-from asr_app.deployment.onnx_export import export_onnx
+from asr_app.deployment.exporter import export_model
 from asr_app.metrics import word_errors
 from asr_app.model.transducer import Transducer
 from asr_app.training.recipe import Recipe
@@ -81,7 +81,7 @@ def main() -> None:
         loaded, sizes = {}, {}
         for precision in ("fp32", "int8"):
             with tempfile.TemporaryDirectory() as folder:
-                files = export_onnx(checkpoint, Path(folder), streaming, precision == "int8")
+                files = export_model(checkpoint, Path(folder), streaming=streaming, int8=precision == "int8")
                 sizes[precision] = sum(file.stat().st_size for file in files) / 1e6
                 loaded[precision] = kind.from_transducer(**{file.stem: str(file) for file in files}, num_threads=1)
         seconds: dict[str, list[float]] = {precision: [] for precision in loaded}

@@ -8,7 +8,7 @@ import torch
 import asr_app
 from asr_app import Recognizer
 from asr_app.checkpoint.file import load_checkpoint
-from asr_app.deployment.onnx_export import export_onnx
+from asr_app.deployment.exporter import export_model
 from asr_app.metrics import word_errors
 from asr_app.model.encoders import registry
 from tests.tones import sentence, speak, write_corpus
@@ -50,7 +50,7 @@ def test_it_learns_and_its_checkpoint_loads_wherever_the_kind_is_known(tmp_path,
     texts = heard()
     assert word_errors(texts, said).rate < 0.4  # Guessing gives 0.75.
     with pytest.raises(ValueError, match="cannot take the encoder kind 'gru'"):
-        export_onnx(load_checkpoint(tmp_path / "run"), tmp_path / "onnx")
+        export_model(load_checkpoint(tmp_path / "run"), tmp_path / "onnx")
 
     del registry._KINDS["gru"]
     with pytest.raises(ValueError, match=r"kind 'gru' is unknown; the known ones are: transformer\. Install"):

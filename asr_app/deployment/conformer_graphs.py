@@ -1,46 +1,38 @@
-"""The model's parts, with the inputs and outputs that sherpa-onnx expects. N is the batch."""
+"""Our own model's parts, with the inputs and outputs that sherpa-onnx expects of a Conformer. N is the batch."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
+from asr_app.deployment.graph import Graph, Run
 from asr_app.model.encoders.transformer import ChunkState, TransformerEncoder
 from asr_app.model.transducer import Transducer
 from asr_app.text.tokenizer import BLANK
-
-Run = Callable[..., list[Tensor]]
 
 ASSUMED_SUBSAMPLING = 4  # By sherpa-onnx's token times and endpoints, whatever a model's metadata says.
 # A model with fewer frames gets fillers between them, which hold this, and in which the joiner writes nothing.
 _FILLER = 1e4
 
 
-class Graph(nn.Module):
-    inputs: ClassVar[Mapping[str, tuple[int, ...]]]  # Each one's name, and its axes whose size may vary.
-    outputs: tuple[str, ...]
-
+class _ConformerGraph(Graph):
     def __init__(self, model: Transducer) -> None:
-        super().__init__()
+        super().__init__(model)
         assert isinstance(model.encoder, TransformerEncoder)
-        self.model, self.encoder = model, model.encoder
+        self.encoder = model.encoder
         self.fillers = max(self.encoder.config.subsampling // ASSUMED_SUBSAMPLING - 1, 0)  # After each frame.
 
-    def example(self, lengths: list[int]) -> tuple[Tensor, ...]:
-        """Random inputs, for a batch with these numbers of feature frames."""
-        raise NotImplementedError
-
-    def metadata(self) -> dict[str, int]:
-        return {}
-
-    def trials(self, run: Run) -> Iterator[tuple[Tensor, Tensor]]:
-        """What the exported graph gives and what it should, on batches of other sizes than the traced one."""
-        for lengths in ([1], [58], [640, 9], [301, 300, 299, 298, 30]):
-            example = self.example(lengths)
-            yield from zip(self.telling(run(*example)), self.telling(self(*example)), strict=True)
+    def metadata(self) -> dict[str, object]:
+        return {
+            "model_type": "conformer",  # It chooses its code by this, and refuses a type that it does not know.
+            "vocab_size": self.model.joiner.vocabulary,
+            "context_size": self.model.architecture.predictor.context,
+            "sample_rate": self.encoder.sample_rate,
+            "feature_dim": len(self.encoder.normalization.mean),
+        }
 
     def telling(self, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """The outputs with small fillers, whose size would otherwise hide any error."""
@@ -48,12 +40,12 @@ class Graph(nn.Module):
 
     def projected(self, encoded: Tensor) -> Tensor:
         frames = self.model.joiner.encoder_projection(encoded)
-        return (
-            F.pad(frames[:, :, None], (0, 0, 0, self.fillers), value=_FILLER).flatten(1, 2) if self.fillers else frames
-        )
+        if not self.fillers:
+            return frames
+        return F.pad(frames[:, :, None], (0, 0, 0, self.fillers), value=_FILLER).flatten(1, 2)
 
 
-class EncoderGraph(Graph):
+class EncoderGraph(_ConformerGraph):
     inputs: ClassVar = {"x": (0, 1), "x_lens": (0,)}
     outputs = ("encoder_out", "encoder_out_lens")
 
@@ -67,7 +59,7 @@ class EncoderGraph(Graph):
         return statistics.mean + statistics.deviation * noise, torch.tensor(lengths)
 
 
-class ChunkGraph(Graph):
+class ChunkGraph(_ConformerGraph):
     """One chunk of a streaming encoder, as sherpa-onnx runs a streaming Conformer.
 
     That keeps two states of shape (layers, rows, N, width), and never looks inside. The first has the keys and
@@ -80,9 +72,12 @@ class ChunkGraph(Graph):
 
     def __init__(self, model: Transducer) -> None:
         super().__init__(model)
-        config, empty = self.encoder.config, self.encoder.empty_state(1)
-        self.window, self.last_features = config.chunk_frames * config.subsampling, empty.features.shape[1:]
-        self.left, self.history = empty.keys_and_values.shape[2], empty.gated.shape[2]
+        config = self.encoder.config
+        empty = self.encoder.empty_state(1)
+        self.window = config.chunk_frames * config.subsampling
+        self.last_features = empty.features.shape[1:]
+        self.left = empty.keys_and_values.shape[2]
+        self.history = empty.gated.shape[2]
         self.feature_rows = math.ceil(empty.features.numel() / (config.layers * config.width))
 
     def forward(self, features: Tensor, attention: Tensor, convolution: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
@@ -117,8 +112,8 @@ class ChunkGraph(Graph):
         features, counts = EncoderGraph(self.model).example([self.window] * len(lengths))
         return features, *self._pack(self.encoder.empty_state(len(lengths))), counts
 
-    def metadata(self) -> dict[str, int]:
-        return {
+    def metadata(self) -> dict[str, object]:
+        return super().metadata() | {
             "num_encoder_layers": self.encoder.config.layers,
             "encoder_dim": self.encoder.width,
             "T": self.window,
@@ -130,7 +125,8 @@ class ChunkGraph(Graph):
 
     def trials(self, run: Run) -> Iterator[tuple[Tensor, Tensor]]:
         """Chunk by chunk until the caches have turned over, against torch on the whole recording."""
-        whole, chunks = EncoderGraph(self.model), self.encoder.config.left_chunks + 3
+        whole = EncoderGraph(self.model)
+        chunks = self.encoder.config.left_chunks + 3
         for batch in (1, 2):
             features, lengths = whole.example([chunks * self.window] * batch)
             _, *states, counts = self.example([0] * batch)
@@ -141,22 +137,21 @@ class ChunkGraph(Graph):
                 yield found, truth
 
 
-class DecoderGraph(Graph):
+class DecoderGraph(_ConformerGraph):
     inputs: ClassVar = {"y": (0,)}
     outputs = ("decoder_out",)
 
     def forward(self, context: Tensor) -> tuple[Tensor]:
         context = context.clamp(min=BLANK)  # sherpa-onnx writes -1 before the first token.
-        return (
-            self.model.joiner.predictor_projection(self.model.predictor.step(context[:, -1], context.roll(1, 1))[0]),
-        )
+        predicted, _ = self.model.predictor.step(context[:, -1], context.roll(1, 1))
+        return (self.model.joiner.predictor_projection(predicted),)
 
     def example(self, lengths: list[int]) -> tuple[Tensor, ...]:
         shape = (len(lengths), self.model.architecture.predictor.context)
-        return (torch.randint(-1, self.model.joiner.output.out_features, shape),)
+        return (torch.randint(-1, self.model.joiner.vocabulary, shape),)
 
 
-class JoinerGraph(Graph):
+class JoinerGraph(_ConformerGraph):
     inputs: ClassVar = {"encoder_out": (0,), "decoder_out": (0,)}
     outputs = ("logit",)
 

@@ -10,13 +10,12 @@ from asr_app import Recognizer
 from asr_app.checkpoint.file import load_checkpoint
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.searches.greedy import greedy_search
-from asr_app.deployment import onnx_export
-from asr_app.deployment.graphs import ChunkGraph, EncoderGraph, JoinerGraph
+from asr_app.deployment.conformer_graphs import ChunkGraph, EncoderGraph, JoinerGraph
+from asr_app.deployment.exporter import export_model
 from asr_app.deployment.limits import differences
-from asr_app.deployment.onnx_export import export_onnx
 from asr_app.deployment.token_lists import hotword_vocabulary
 from asr_app.errors import UserError
-from asr_app.model.config import PRETRAINED
+from asr_app.model.config import WAV2VEC2, WHISPER
 from tests.factories import micro_checkpoint
 from tests.tones import sentence, speak
 
@@ -49,7 +48,7 @@ def with_a_pause(text):
 @pytest.mark.parametrize("run", ["tone_model", pytest.param("streaming_tone_model", marks=pytest.mark.slow)])
 def test_sherpa_onnx_gives_our_transcripts_singly_and_in_a_batch(request, run, tmp_path):
     folder = request.getfixturevalue(run)
-    files = export_onnx(load_checkpoint(folder), tmp_path)
+    files = export_model(load_checkpoint(folder), tmp_path)
     assert sorted([*files, tmp_path / "bpe.vocab"]) == sorted(tmp_path.iterdir())
     assert not any(b"site-packages" in file.read_bytes() for file in files)
     audio = [speak(text)[0] for text in SAID]
@@ -63,7 +62,9 @@ def test_sherpa_onnx_gives_our_transcripts_singly_and_in_a_batch(request, run, t
 
 @pytest.fixture(scope="module")
 def live_int8(streaming_tone_model, tmp_path_factory):
-    return export_onnx(load_checkpoint(streaming_tone_model), tmp_path_factory.mktemp("live"), True, int8=True)
+    return export_model(
+        load_checkpoint(streaming_tone_model), tmp_path_factory.mktemp("live"), streaming=True, int8=True
+    )
 
 
 def test_the_online_recognizer_hears_what_was_said_in_int8(live_int8):
@@ -98,7 +99,7 @@ def test_sherpa_onnxs_tokens_and_times_are_ours(subsampling, streaming, tmp_path
     checkpoint = micro_checkpoint("model.streaming=true", sizes, "decoding.blank_penalty=-0.3")
     checkpoint.weights["joiner.output.bias"][1] = -100  # sherpa-onnx never writes <unk>.
     files, audio, model = (
-        export_onnx(checkpoint, tmp_path, streaming),
+        export_model(checkpoint, tmp_path, streaming=streaming),
         speak(SAID[1])[0],
         checkpoint.build_model(torch.float32),
     )
@@ -148,15 +149,16 @@ def test_a_model_with_few_frames_gets_fillers_in_which_it_writes_nothing():
     ],
 )
 def test_an_export_says_what_differs(overrides, phrases):
-    said = " ".join(differences(micro_checkpoint(overrides), streaming=False))
+    said = " ".join(differences(micro_checkpoint(overrides), "sherpa-onnx", False))
     assert [phrase for phrase in phrases if phrase not in said] == []
-    assert not list(differences(micro_checkpoint("model.features.mel_bins=80", "model.streaming=true"), True))
+    usual = replace(micro_checkpoint("model.features.mel_bins=80"), heads=[])
+    assert not list(differences(usual, "sherpa-onnx", False))
 
 
 @pytest.mark.slow
 def test_a_stored_blank_penalty_is_built_into_the_joiner(tmp_path):
     checkpoint = micro_checkpoint("decoding.blank_penalty=1.5")
-    joiner = onnxruntime.InferenceSession(export_onnx(checkpoint, tmp_path)[2], providers=["CPUExecutionProvider"])
+    joiner = onnxruntime.InferenceSession(export_model(checkpoint, tmp_path)[2], providers=["CPUExecutionProvider"])
     zeros = np.zeros((1, 16), dtype=np.float32)
     logits = joiner.run(None, {"encoder_out": zeros, "decoder_out": zeros})[0][0]
     assert checkpoint.weights["joiner.output.bias"].numpy() - logits == pytest.approx([1.5] + [0] * (len(logits) - 1))
@@ -172,25 +174,26 @@ def test_a_stored_blank_penalty_is_built_into_the_joiner(tmp_path):
 )
 def test_what_sherpa_onnx_cannot_run_is_refused_with_the_reason(override, reason, tmp_path):
     with pytest.raises(UserError, match=reason):
-        export_onnx(micro_checkpoint(override), tmp_path / "out", streaming=True)
+        export_model(micro_checkpoint(override), tmp_path / "out", streaming=True)
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("kind", PRETRAINED)
+@pytest.mark.parametrize("kind", [WHISPER, WAV2VEC2])
 def test_a_pretrained_encoder_is_refused_by_name(kind, tmp_path):
     checkpoint = micro_checkpoint()
     with pytest.raises(UserError, match=f"encoder kind '{kind}'"):
-        export_onnx(replace(checkpoint, model=replace(checkpoint.model, encoder_kind=kind)), tmp_path)
+        export_model(replace(checkpoint, model=replace(checkpoint.model, encoder_kind=kind)), tmp_path)
 
 
 def test_a_graph_that_differs_from_torch_is_not_written(tmp_path, monkeypatch):
-    write = onnx_export._write
+    monkeypatch.setattr("asr_app.deployment.targets.EncoderGraph", JoinerGraph)  # It is traced much sooner.
+    write = JoinerGraph.save
 
     def write_then_drift(graph, *arguments):
         write(graph, *arguments)
-        graph.model.joiner.encoder_projection.bias += 0.01
+        graph.model.joiner.output.bias += 0.01
 
-    monkeypatch.setattr(onnx_export, "_write", write_then_drift)
+    monkeypatch.setattr(JoinerGraph, "save", write_then_drift)
     with pytest.raises(UserError, match=r"encoder.onnx differs from torch"):
-        export_onnx(micro_checkpoint(), tmp_path)
+        export_model(micro_checkpoint(), tmp_path)
     assert list(tmp_path.iterdir()) == []
