@@ -47,3 +47,19 @@ def compiler_failure() -> type[Exception]:
     from torch._dynamo.exc import BackendCompilerFailed
 
     return BackendCompilerFailed
+
+
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
+is_within_transform = torch._C._are_functorch_transforms_active
+
+
+def is_within_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def may_be_saved_by_hook(tensor: torch.Tensor) -> bool:
+    """Whether a hook, such as `checkpoint`'s, saves tensors now, or has saved this one as its producer's result."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+        return True
+    producer = (tensor if tensor._base is None else tensor._base).grad_fn
+    return getattr(getattr(producer, "_raw_saved_result", None), "unpack_hook", None) is not None

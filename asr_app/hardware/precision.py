@@ -41,7 +41,8 @@ def choose_precision(name: str, device: torch.device) -> Precision:
     require_choice("precision", name, ("auto", *PRECISIONS))
     fast_bfloat16 = has_bfloat16_instructions(device)
     if name == "auto":
-        name = "bf16-mixed" if fast_bfloat16 else "16-mixed" if device.type == "cuda" else "32-true"
+        otherwise = "16-mixed" if device.type == "cuda" else "32-true"
+        name = "bf16-mixed" if fast_bfloat16 else otherwise
         reason = "has" if fast_bfloat16 else "lacks"
         log.info("Precision: %s, chosen because this %s device %s fast bf16 instructions.", name, device.type, reason)
     elif name.startswith("bf16") and device.type == "cuda" and not fast_bfloat16:

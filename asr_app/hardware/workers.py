@@ -60,9 +60,6 @@ def start_worker(_worker: int) -> None:
     ForkingPickler.register(Tensor, _share_or_copy)
 
 
-obey_parent = start_worker
-
-
 def _obey_parent() -> None:
     """Terminals and schedulers signal every process of a job. Workers must live until the trainer has saved."""
     for number in (signal.SIGINT, signal.SIGUSR1):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from asr_app.native import checks
 from asr_app.native.backend import FLOAT_DTYPES
-from asr_app.native.logits import columns_of
+from asr_app.native.rnnt import columns_of
 
 _INT32_MAX = 2**31 - 1
 
@@ -25,13 +25,8 @@ def check_options(reduction: str, fastemit_lambda: float = 0.0, delay_penalty: f
         raise ValueError(f"sigma must be finite and not negative, not {sigma}")
 
 
-def check_skip_below(skip_below: float) -> None:
-    if not 0 <= skip_below < 1:
-        raise ValueError(f"skip_below must be at least 0 and below 1, not {skip_below}")
-
-
-def resolve_durations(durations: Sequence[int], classes: int) -> list[int]:
-    """As plain integers. `classes` counts a row's logits: the tokens' and the durations'."""
+def resolve_durations(durations: Sequence[int]) -> list[int]:
+    """As plain integers."""
     if not isinstance(durations, Sequence) or not all(isinstance(frames, Integral) for frames in durations):
         raise TypeError(f"durations must be a sequence of integers, such as [0, 1, 2, 3, 4], not {durations!r}")
     frames = [int(duration) for duration in durations]
@@ -39,13 +34,14 @@ def resolve_durations(durations: Sequence[int], classes: int) -> list[int]:
         raise ValueError(f"durations must be distinct, and from 0 to 2**31 - 1, not {frames}")
     if not any(duration > 0 for duration in frames):
         raise ValueError(f"durations must include one above 0, for the blank to take, but they are {frames}")
-    if classes <= len(frames):
-        raise ValueError(f"the logits have {classes} classes, so {len(frames)} durations leave none for the tokens")
     return frames
 
 
-def resolve_blank(blank: int, vocabulary: int) -> int:
-    """Counts a negative blank from the end."""
+def resolve_blank(blank: int, classes: int, durations: int = 0) -> int:
+    """Counts a negative blank from the end of the tokens. `classes` counts the tokens and the durations."""
+    vocabulary = classes - durations
+    if vocabulary < 1:
+        raise ValueError(f"the logits have {classes} classes, so {durations} durations leave none for the tokens")
     if not -vocabulary <= blank < vocabulary:
         raise ValueError(f"blank is {blank}, but the logits have {vocabulary} classes of token")
     return blank + vocabulary if blank < 0 else blank
@@ -105,7 +101,9 @@ def check_values(
     durations: int = 0,
 ) -> None:
     """Checks the lengths and labels that are on the CPU against logits of `shape`."""
-    packed, vocabulary, columns = len(shape) == 2, shape[-1] - durations, columns_of(shape, targets)
+    packed = len(shape) == 2
+    vocabulary = shape[-1] - durations
+    columns = columns_of(shape, targets)
     batch, max_labels = targets.shape
     if max(batch * (columns if packed else max(shape[1], shape[2])), shape[-1]) > _INT32_MAX:
         raise ValueError(f"B * T, B * (U+1) and V must each be below 2**31; the logits have shape {tuple(shape)}")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from asr_app.loss.arguments import check_joiner, check_options, check_shapes, check_skip_below, resolve_blank
+from asr_app.loss.arguments import check_joiner, check_options, check_shapes, resolve_blank
 from asr_app.loss.joiner_ops import joiner_costs
 from asr_app.loss.ops import reduce_costs
 from asr_app.native.devices import kernel_device, within_reach
@@ -47,19 +47,29 @@ def joiner_rnnt_loss(
     Returns:
         The cost: fp64 for fp64 inputs, and fp32 otherwise.
     """
-    shape = check_joiner(encoder_out, predictor_out, weight, bias, activation)
-    check_shapes(shape, targets, encoder_lengths, target_lengths, "encoder_lengths")
-    check_options(reduction, fastemit_lambda, delay_penalty)
-    check_skip_below(skip_below)
-    costs = checked_joiner_costs(
-        (encoder_out, predictor_out, weight, bias),
-        (targets, encoder_lengths, target_lengths),
-        resolve_blank(blank, shape[3]),
-        activation,
-        skip_below,
-        Arcs([], fastemit_lambda, delay_penalty),
+    joiner = (encoder_out, predictor_out, weight, bias)
+    indices = (targets, encoder_lengths, target_lengths)
+    return exact_loss(
+        joiner, indices, blank, activation, reduction, skip_below, Arcs([], fastemit_lambda, delay_penalty)
     )
-    return reduce_costs(costs, reduction)
+
+
+def exact_loss(
+    joiner: tuple[Tensor, Tensor, Tensor, Tensor | None],
+    indices: tuple[Tensor, Tensor, Tensor],
+    blank: int,
+    activation: str,
+    reduction: str,
+    skip_below: float,
+    arcs: Arcs,
+) -> Tensor:
+    shape = check_joiner(*joiner, activation)
+    check_shapes(shape, *indices, "encoder_lengths")
+    check_options(reduction, *arcs[1:])
+    if not 0 <= skip_below < 1:
+        raise ValueError(f"skip_below must be at least 0 and below 1, not {skip_below}")
+    blank = resolve_blank(blank, shape[3], len(arcs.durations))
+    return reduce_costs(checked_joiner_costs(joiner, indices, blank, activation, skip_below, arcs), reduction)
 
 
 def checked_joiner_costs(
@@ -73,7 +83,8 @@ def checked_joiner_costs(
     prune_range: int = 0,
 ) -> Tensor:
     """Applies autocast and the choice of device to arguments whose shapes have been checked."""
-    weight, home = joiner[2], joiner[2].device
+    weight = joiner[2]
+    home = weight.device
     inputs = (*joiner[:3], weight.new_zeros(weight.shape[0]) if joiner[3] is None else joiner[3])
     dtypes = [tensor.dtype for tensor in inputs]
     if home.type != "meta" and torch.is_autocast_enabled(home.type):

@@ -17,7 +17,7 @@ from asr_app.loss.band import cells_in_band
 from asr_app.native import joiner
 from asr_app.native import rnnt as stages
 from asr_app.native.devices import verify
-from asr_app.native.operators import differentiate, operator, refuse_second_derivative, without_tangent
+from asr_app.native.operators import differentiate, operator
 
 # Values in a tile's hidden layer and logits together: within a CPU's cache, and enough to fill a GPU.
 _TILE_VALUES = {"cpu": 2**21, "cuda": 2**26}
@@ -45,7 +45,8 @@ class _Joiner:
         buffers = [self.weight.new_empty((min(size, _round_up(len(frames))), n)) for n in (width, vocabulary)]
         for start in range(0, len(frames), size):
             cells = min(size, len(frames) - start)
-            tile, (hidden, logits) = slice(start, start + cells), (buffer[: _round_up(cells)] for buffer in buffers)
+            tile = slice(start, start + cells)
+            hidden, logits = (buffer[: _round_up(cells)] for buffer in buffers)
             joiner.join(hidden[:cells], frames[tile], positions[tile], self.encoder_out, self.predictor_out, self.relu)
             hidden[cells:] = 0
             yield tile, hidden, torch.addmm(self.bias, hidden, self.weight.T, out=logits)
@@ -107,10 +108,12 @@ def joiner_costs(
     check_values(shape, targets, *lengths, blank, "encoder_lengths", len(durations))
     verify(device)
     classes = stages.Classes(len(weight) - len(durations), blank, len(durations))
-    items, (labels, positions), frames = stages.index_joiner_cells(shape, device, targets, *lengths, classes)
+    every_cell = int((lengths[0].long() * (lengths[1].long() + 1)).sum())
+    frames = torch.empty(every_cell, dtype=torch.int32, device=device)
+    items, (labels, positions) = stages.index_cells(shape, device, (targets, *lengths), classes, frames)
     cells = None if guide is None else cells_in_band(guide, *lengths, prune_range)
     if cells is not None:
-        every_cell, frames, positions = len(frames), frames[cells], positions[cells]
+        frames, positions = frames[cells], positions[cells]
     scores = stages.Scores.empty(len(frames), classes, dtype, device)
     for tile, _, logits in _Joiner(encoder_out, predictor_out, weight, bias, relu, dtype).tiles(frames, positions):
         stages.score_rows(logits, stages.CellIndex(labels, positions[tile]), classes, True, scores.of(tile))
@@ -144,11 +147,11 @@ def joiner_gradients(
         del live
     model = _Joiner(inputs[0], inputs[1], inputs[2], inputs[3], relu, dtype)
     sums = [tensor.new_zeros(tensor.shape, dtype=stages.real_dtype(dtype)) for tensor in inputs]
-    cost_gradients, buffer = cost_gradients.contiguous(), None
+    buffer = None
     product = torch.empty_like(model.weight)
     for tile, hidden, logits in model.tiles(frames, positions):
         index = stages.CellIndex(labels, positions[tile])
-        stages.write_gradient_(logits, index, scores.of(tile), cost_gradients, classes)
+        stages.write_gradient(logits, logits, index, scores.of(tile), cost_gradients, classes)
         cells = tile.stop - tile.start
         logits[cells:] = 0
         buffer = torch.empty_like(hidden) if buffer is None else buffer[: len(hidden)]
@@ -159,19 +162,4 @@ def joiner_gradients(
     return [total.to(tensor.dtype) for total, tensor in zip(sums, inputs, strict=True)]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:4], *output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-    ctx.options = inputs[7:11]
-
-
-def _backward(ctx: Any, cost_gradients: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    if cost_gradients is None:
-        return (None,) * 17
-    tensors = list(ctx.saved_tensors)
-    return *joiner_gradients(tensors[:4], tensors[4:], without_tangent(cost_gradients), *ctx.options), *[None] * 13
-
-
-differentiate(joiner_costs, _backward, _save)
-differentiate(joiner_gradients, refuse_second_derivative)
+differentiate(joiner_costs, joiner_gradients, 4, slice(7, 11))

@@ -9,7 +9,7 @@ from torch import Tensor
 from asr_app.loss.arguments import check_joiner, check_options, check_shapes, check_values, resolve_blank
 from asr_app.loss.joiner import SKIP_BELOW, checked_joiner_costs
 from asr_app.loss.joiner_ops import SKIP_NOTHING
-from asr_app.loss.ops import reduce_costs, rnnt_costs, rnnt_exits
+from asr_app.loss.ops import reduce_costs, rnnt_costs
 from asr_app.native.backend import FLOAT_DTYPES, as_indices
 from asr_app.native.devices import kernel_device, within_reach
 from asr_app.native.operators import without_tangent
@@ -81,7 +81,7 @@ def pruned_rnnt_loss(
     # To `rnnt_costs`, this is a vocabulary of two: the blank, and a label that is always 1.
     ones = torch.ones(targets.shape, dtype=torch.int64, device=device)
     arcs = Arcs([], delay_penalty=delay_penalty)
-    simple, kept = rnnt_costs(without_tangent(moves), ones, lengths[0], lengths[1], 0, False, -1.0, *arcs)
+    simple, *_, exits, _ = rnnt_costs(without_tangent(moves), ones, lengths[0], lengths[1], 0, False, -1.0, *arcs)
     if not delay_penalty:  # The normaliser's rounding can lift a certain path's probability a little over one.
         simple = simple - simple.detach().clamp(max=0)
     pruned = checked_joiner_costs(
@@ -92,7 +92,7 @@ def pruned_rnnt_loss(
         # A GPU computes the narrow band whole sooner than the host could learn which cells to skip.
         SKIP_BELOW if device.type == "cpu" else SKIP_NOTHING,
         arcs,
-        rnnt_exits(kept, moves.numel() // 2, moves.dtype).view(moves.shape),
+        exits.view(moves.shape),
         prune_range,
     )
     simple = simple.to(weight.device).masked_fill(pruned.isnan(), torch.nan)

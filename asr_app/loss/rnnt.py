@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from asr_app.loss.arguments import check_logits, check_options, check_shapes, resolve_blank
-from asr_app.loss.ops import checked_loss
+from asr_app.loss.arguments import check_options
+from asr_app.loss.ops import loss_of_logits
 from asr_app.native.operators import composite
 from asr_app.native.rnnt import Arcs
 
@@ -49,32 +49,12 @@ def rnnt_loss(
             are on a GPU are not read by the host: a bad one makes its item's cost NaN, and in the packed layout a bad
             length makes every cost NaN.
     """
-    check_logits(logits)
-    check_shapes(logits.shape, targets, logit_lengths, target_lengths, "logit_lengths")
-    check_options(reduction, fastemit_lambda, delay_penalty)
+    indices = (targets, logit_lengths, target_lengths)
     arcs = Arcs([], fastemit_lambda, delay_penalty)
-    options = (resolve_blank(blank, logits.shape[-1]), fused_log_softmax, clamp, *arcs)
-    return checked_loss(logits, (targets, logit_lengths, target_lengths), options, reduction, inplace)
+    return loss_of_logits(logits, indices, blank, fused_log_softmax, clamp, arcs, reduction, inplace)
 
 
-@composite
 def rnnt_loss_by_position(
-    logits: Tensor,
-    targets: Tensor,
-    logit_lengths: Tensor,
-    target_lengths: Tensor,
-    blank: int,
-    clamp: float,
-    reduction: str,
-    softmax: bool,
-    fastemit: float,
-    delay: float,
-) -> Tensor:
-    positional = (logits, targets, logit_lengths, target_lengths, blank, clamp, reduction, softmax)
-    return rnnt_loss(*positional, fastemit_lambda=fastemit, delay_penalty=delay)
-
-
-def _scripted_rnnt_loss(
     logits: Tensor,
     targets: Tensor,
     logit_lengths: Tensor,
@@ -87,22 +67,16 @@ def _scripted_rnnt_loss(
     delay_penalty: float = 0.0,
     inplace: bool = False,
 ) -> Tensor:
-    """What `torch.jit.script` compiles in place of `rnnt_loss`, as it takes no keyword-only arguments."""
-    return torch.ops.asr_app.rnnt_loss_by_position(
-        logits,
-        targets,
-        logit_lengths,
-        target_lengths,
-        blank,
-        clamp,
-        reduction,
-        fused_log_softmax,
-        fastemit_lambda,
-        delay_penalty,
-    )
+    """What TorchScript compiles in place of `rnnt_loss`, as it takes no keyword-only arguments. It is also an op."""
+    positional = (logits, targets, logit_lengths, target_lengths, blank, clamp, reduction, fused_log_softmax)
+    if torch.jit.is_scripting():
+        return torch.ops.asr_app.rnnt_loss_by_position(*positional, fastemit_lambda, delay_penalty)
+    else:
+        return rnnt_loss(*positional, fastemit_lambda=fastemit_lambda, delay_penalty=delay_penalty)
 
 
-vars(rnnt_loss)["__prepare_scriptable__"] = lambda: _scripted_rnnt_loss
+composite(rnnt_loss_by_position)
+vars(rnnt_loss)["__prepare_scriptable__"] = lambda: rnnt_loss_by_position
 
 
 class RNNTLoss(nn.Module):
@@ -130,15 +104,11 @@ class RNNTLoss(nn.Module):
         self.inplace = inplace
 
     def forward(self, logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor) -> Tensor:
+        tensors = (logits, targets, logit_lengths, target_lengths)
+        options = (self.blank, self.clamp, self.reduction, self.fused_log_softmax)
         return rnnt_loss(
-            logits,
-            targets,
-            logit_lengths,
-            target_lengths,
-            self.blank,
-            self.clamp,
-            self.reduction,
-            self.fused_log_softmax,
+            *tensors,
+            *options,
             fastemit_lambda=self.fastemit_lambda,
             delay_penalty=self.delay_penalty,
             inplace=self.inplace,

@@ -4,17 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from asr_app.loss.arguments import (
-    check_joiner,
-    check_logits,
-    check_options,
-    check_shapes,
-    check_skip_below,
-    resolve_blank,
-    resolve_durations,
-)
-from asr_app.loss.joiner import SKIP_BELOW, checked_joiner_costs
-from asr_app.loss.ops import checked_loss, reduce_costs
+from asr_app.loss.arguments import resolve_durations
+from asr_app.loss.joiner import SKIP_BELOW, exact_loss
+from asr_app.loss.ops import loss_of_logits
 from asr_app.native.rnnt import Arcs
 
 
@@ -41,12 +33,8 @@ def tdt_loss(
         blank: The blank's id among the first V. A negative one counts from V.
         sigma: Is taken from every token's log-probability, which favours paths of few, long steps.
     """
-    check_logits(logits)
-    check_shapes(logits.shape, targets, logit_lengths, target_lengths, "logit_lengths")
-    check_options(reduction, sigma=sigma)
-    durations = resolve_durations(durations, logits.shape[-1])
-    options = (resolve_blank(blank, logits.shape[-1] - len(durations)), True, -1.0, *Arcs(durations, sigma=sigma))
-    return checked_loss(logits, (targets, logit_lengths, target_lengths), options, reduction, inplace)
+    arcs = Arcs(resolve_durations(durations), sigma=sigma)
+    return loss_of_logits(logits, (targets, logit_lengths, target_lengths), blank, True, -1.0, arcs, reduction, inplace)
 
 
 def joiner_tdt_loss(
@@ -66,17 +54,7 @@ def joiner_tdt_loss(
     skip_below: float = SKIP_BELOW,
 ) -> Tensor:
     """`tdt_loss` of the logits that `joiner_rnnt_loss` would make. `weight` and `bias` have V + len(durations) rows."""
-    shape = check_joiner(encoder_out, predictor_out, weight, bias, activation)
-    check_shapes(shape, targets, encoder_lengths, target_lengths, "encoder_lengths")
-    check_options(reduction, sigma=sigma)
-    check_skip_below(skip_below)
-    durations = resolve_durations(durations, shape[3])
-    costs = checked_joiner_costs(
-        (encoder_out, predictor_out, weight, bias),
-        (targets, encoder_lengths, target_lengths),
-        resolve_blank(blank, shape[3] - len(durations)),
-        activation,
-        skip_below,
-        Arcs(durations, sigma=sigma),
-    )
-    return reduce_costs(costs, reduction)
+    joiner = (encoder_out, predictor_out, weight, bias)
+    indices = (targets, encoder_lengths, target_lengths)
+    arcs = Arcs(resolve_durations(durations), sigma=sigma)
+    return exact_loss(joiner, indices, blank, activation, reduction, skip_below, arcs)

@@ -1,6 +1,7 @@
 """Calls a device's kernels, with addresses in place of tensors."""
 
 import functools
+from contextlib import nullcontext
 from typing import Any
 
 # torch comes first, so that the compiled module shares its OpenMP runtime and threads.
@@ -34,59 +35,36 @@ def backend_for(device: torch.device) -> Any:
     return cuda.backend_for(device)
 
 
+def keeps_sums(device: torch.device) -> bool:
+    """Whether the device's lattice stage needs scratch memory."""
+    return backend_for(device).keeps_sums
+
+
 def run(stage: str, device: torch.device, *fields: Field) -> None:
     """Runs a stage on the fields of its argument struct (see csrc/). Tensors must be contiguous and on `device`."""
-    if torch._C._is_tracing():  # Sizes would be tensors, and the kernel would be missing from the trace.
+    if torch.jit.is_tracing():  # Sizes would be tensors, and the kernel would be missing from the trace.
         raise RuntimeError(f"torch.jit.trace cannot record this use of asr_app's '{stage}' kernel")
     lowered = [field if type(field) in _NUMBERS else _lower(field, device) for field in fields]
-    getattr(kernels_on(device), stage)(*lowered)
-
-
-def kernels_on(device: torch.device) -> Any:
-    """Its methods are the stages. They take addresses for tensors, and indices into `FLOAT_DTYPES` for dtypes."""
-    return backend_for(device) if device == _CPU else _OnGpu(device)
-
-
-class _OnGpu:
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._backend = device, backend_for(device)
-
-    @property
-    def keeps_sums(self) -> bool:
-        return self._backend.keeps_sums
-
-    def __getattr__(self, stage: str) -> Any:
-        return functools.partial(self._launch, stage)
-
-    def _launch(self, stage: str, *fields: float) -> None:
-        # The kernels can switch device themselves, but only torch can switch back without creating a context there.
-        with torch.cuda.device(self._device):
-            getattr(self._backend, stage)(*fields)
-
-
-def address(tensor: Tensor | None) -> int:
-    if tensor is None:
-        return 0
-    start = tensor.data_ptr()
-    if not start and tensor.numel():
-        raise RuntimeError("a kernel needs tensors that hold data, and not meta, fake or functional ones")
-    return start
+    # The kernels can switch device themselves, but only torch can switch back without creating a context there.
+    with nullcontext() if device == _CPU else torch.cuda.device(device):
+        getattr(backend_for(device), stage)(*lowered)
 
 
 def _lower(field: Field, device: torch.device) -> float:
-    if isinstance(field, Tensor):
-        if field.device != device or not field.is_contiguous():
-            raise ValueError(f"a kernel needs contiguous tensors on {device}; got {field.device}, {field.stride()}")
-        return address(field)
     if isinstance(field, torch.dtype):
         return FLOAT_DTYPES.index(field)
-    return 0 if field is None else field
+    if not isinstance(field, Tensor):
+        return 0 if field is None else field
+    if field.device != device or not field.is_contiguous():
+        raise ValueError(f"a kernel needs contiguous tensors on {device}; got {field.device}, {field.stride()}")
+    address = field.data_ptr()
+    if not address and field.numel():
+        raise RuntimeError("a kernel needs tensors that hold data, and not meta, fake or functional ones")
+    return address
 
 
 def as_indices(tensor: Tensor, device: torch.device) -> Tensor:
     """An integer tensor as the kernels read it: int64, contiguous and on `device`. The host does not wait for a GPU."""
-    if tensor.is_cpu and device == _CPU:
-        return tensor.long().contiguous()
     if tensor.is_cpu and device.type == "cuda":
         pinned = torch.empty(tensor.shape, dtype=torch.int64, device="cpu", pin_memory=True)
         return pinned.copy_(tensor).to(device, non_blocking=True)

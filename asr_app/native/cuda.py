@@ -69,10 +69,5 @@ def obstacle(built: Build | None, driver: int, capability: tuple[int, int]) -> s
     return f"{problem} this GPU needs sm_{card}. In the source folder, run: {command}"
 
 
-def require_support(device: torch.device) -> None:
-    if reason := obstacle(build(), driver_version(), torch.cuda.get_device_capability(device)):
-        raise RuntimeError(reason)
-
-
 def backend_for(device: torch.device) -> Any:
     return _module().CudaBackend(device.index, torch.cuda.current_stream(device).cuda_stream)

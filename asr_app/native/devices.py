@@ -8,8 +8,7 @@ import torch
 
 from asr_app.native import cuda
 from asr_app.native.edit_distance import Sequences, count_edits
-from asr_app.native.logits import solve, write_gradient
-from asr_app.native.rnnt import Arcs
+from asr_app.native.rnnt import Arcs, Classes, solve, write_gradient
 
 
 def kernel_device(device: torch.device) -> torch.device:
@@ -38,7 +37,9 @@ def _warn_of_detour(device_type: str) -> None:
 def verify(device: torch.device) -> None:
     """Raises RuntimeError unless the kernels give known answers on `device`. A device that passes is remembered."""
     if device.type == "cuda":
-        cuda.require_support(device)
+        reason = cuda.obstacle(cuda.build(), cuda.driver_version(), torch.cuda.get_device_capability(device))
+        if reason:
+            raise RuntimeError(reason)
     advice = "`python -m asr_app.doctor` shows the build and the driver"
     try:
         answers = _loss_answers(device) | _edit_distance_answers(device)
@@ -55,9 +56,9 @@ def _loss_answers(device: torch.device) -> dict[str, tuple[float, float]]:
     """With constant logits all C(T+U-1, U) paths are as likely, and each takes T blanks in its T+U steps."""
     frames, labels, classes = 5, 3, 37
     logits = torch.zeros((1, frames, labels + 1, classes), dtype=torch.float32, device=device)
-    lengths = torch.tensor([frames], device="cpu"), torch.tensor([labels], device="cpu")
-    costs, kept = solve(logits, torch.tensor([[1, 2, 3]], device="cpu"), *lengths, 0, True, Arcs([]))
-    write_gradient(logits, logits, kept, torch.ones_like(costs), 0, 1, labels + 1, 0, 0, True, -1)
+    indices = [torch.tensor(values, device="cpu") for values in ([[1, 2, 3]], [frames], [labels])]
+    costs, index, scores = solve(logits, indices, Classes(classes, 0), True, Arcs([]))
+    write_gradient(logits, logits, index, scores, torch.ones_like(costs), Classes(classes, 0))
     steps = frames + labels
     return {
         "cost": (float(costs), steps * math.log(classes) - math.log(math.comb(steps - 1, labels))),

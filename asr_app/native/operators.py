@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from asr_app import torch_private
 
 Function = Callable[..., Any]
 
@@ -39,12 +40,9 @@ def operator(fake: Function) -> Callable[[Function], Function]:
 
 def is_watched(*tensors: Tensor) -> bool:
     """Whether a compiler, tracer, transform, mode or subclass has to see work on these tensors as an op."""
-    if torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch_private.count_dispatch_modes():
         return True
-    for tensor in tensors:
-        if type(tensor) is not Tensor or tensor.is_meta:
-            return True
-    return torch._C._are_functorch_transforms_active()
+    return torch_private.is_within_transform() or any(type(x) is not Tensor or x.is_meta for x in tensors)
 
 
 def direct(op: Function) -> Function:
@@ -64,18 +62,35 @@ def _define(function: Function) -> Any:
     return getattr(torch.ops.asr_app, name).default
 
 
-def differentiate(op: Any, backward: Function, save: Callable[..., None] | None = None) -> None:
-    torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
+def differentiate(costs: Any, gradients: Any, count: int, options: slice) -> None:
+    """Gives the op `costs` a first derivative, for its first `count` arguments. Its other results are kept for that.
 
+    The op `gradients` takes a list of those, a list of what was kept, the costs' gradient, and the `options`.
+    """
 
-def refuse_second_derivative(*_: Any) -> None:
-    """The `backward` of an op that is itself a gradient."""
-    raise NotImplementedError("asr_app's losses have no second derivative")
+    def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.save_for_backward(*inputs[:count], *output[1:])
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)
+        ctx.options = inputs[options]
+
+    def backward(ctx: Any, incoming: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+        found = []
+        if incoming is not None:
+            saved = list(ctx.saved_tensors)
+            found = gradients(saved[:count], saved[count:], without_tangent(incoming), *ctx.options)
+        return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
+
+    def refuse(*_: Any) -> None:
+        raise NotImplementedError("asr_app's losses have no second derivative")
+
+    torch.library.register_autograd(costs, backward, setup_context=save, lib=_LIBRARY)
+    torch.library.register_autograd(gradients, refuse, lib=_LIBRARY)
 
 
 def without_tangent(tensor: Tensor) -> Tensor:
     """Raises if a forward-mode derivative flows in. An op would drop it in silence, which reads as zero."""
-    return tensor if forward_ad._current_level < 0 else _NoTangent.apply(tensor)
+    return _NoTangent.apply(tensor) if torch_private.is_within_forward_mode() else tensor
 
 
 class _NoTangent(torch.autograd.Function):

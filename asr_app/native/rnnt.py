@@ -1,14 +1,15 @@
-"""The stages of the loss one by one, for rows that come a tile at a time. csrc/rnnt.h describes them."""
+"""The stages of the loss, on tensors. csrc/rnnt.h describes them."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from asr_app.native.backend import Field, as_indices, kernels_on, run
+from asr_app.native.backend import Field, as_indices, keeps_sums, run
 
-ITEM_BYTES = 32  # sizeof(Item)
+_ITEM_BYTES = 32  # sizeof(Item)
 
 
 class CellIndex(NamedTuple):
@@ -54,27 +55,35 @@ def real_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def index_joiner_cells(
-    shape: torch.Size,
-    device: torch.device,
-    targets: Tensor,
-    frame_lengths: Tensor,
-    target_lengths: Tensor,
-    classes: Classes,
-) -> tuple[Tensor, CellIndex, Tensor]:
-    """Lays out the valid cells of logits of padded `shape`. The lengths must be on the CPU, and checked.
+def columns_of(shape: Sequence[int], targets: Tensor) -> int:
+    """The width of the label table, for padded or packed logits of `shape`."""
+    return targets.shape[1] + 1 if len(shape) == 2 else shape[2]
 
-    Returns the table of items, the cells' index, and each cell's b * T + t.
+
+def index_cells(
+    shape: Sequence[int],
+    device: torch.device,
+    indices: Sequence[Tensor],
+    classes: Classes,
+    frames: Tensor | None = None,
+) -> tuple[Tensor, CellIndex]:
+    """The table of items, and the index of the rows of logits of `shape`. `indices` are the targets and both lengths.
+
+    With `frames`, which has a place for each valid cell, only those are laid out, and it gets each one's b * T + t.
     """
-    (batch, max_labels), rows = targets.shape, int((frame_lengths.long() * (target_lengths.long() + 1)).sum())
-    items = torch.empty((batch, ITEM_BYTES), dtype=torch.uint8, device=device)
-    labels, positions, frames = (
-        torch.empty(size, dtype=torch.int32, device=device) for size in ((batch, shape[2]), rows, rows)
-    )
-    indices = [as_indices(tensor, device) for tensor in (targets, frame_lengths, target_lengths)]
-    sizes = (batch, max_labels, shape[1], shape[2], rows, classes.vocabulary, classes.blank)
-    run("index", device, *indices, False, *sizes, True, items, labels, positions, frames)
-    return items, CellIndex(labels, positions), frames
+    batch, max_labels = indices[0].shape
+    columns = columns_of(shape, indices[0])
+    rows = math.prod(shape[:-1]) if frames is None else len(frames)
+    max_frames = min(rows, 2**31 - 1) if len(shape) == 2 else shape[1]
+    is_packed = len(shape) == 2 or frames is not None
+    are_int32 = all(x.dtype == torch.int32 and x.device == device and x.is_contiguous() for x in indices)
+    if not are_int32:
+        indices = [as_indices(tensor, device) for tensor in indices]
+    items = torch.empty((batch, _ITEM_BYTES), dtype=torch.uint8, device=device)
+    index = CellIndex(*[torch.empty(size, dtype=torch.int32, device=device) for size in ((batch, columns), rows)])
+    sizes = (batch, max_labels, max_frames, columns, rows, classes.vocabulary, classes.blank)
+    run("index", device, *indices, are_int32, *sizes, is_packed, items, *index, frames)
+    return items, index
 
 
 def score_rows(logits: Tensor, index: CellIndex, classes: Classes, softmax: bool, out: Scores | None = None) -> Scores:
@@ -85,20 +94,42 @@ def score_rows(logits: Tensor, index: CellIndex, classes: Classes, softmax: bool
 
 def solve_lattices_(scores: Scores, items: Tensor, columns: int, arcs: Arcs) -> Tensor:
     """Returns the costs (B,), and overwrites the log-probabilities in `scores`."""
-    moves, (durations, *bonuses) = scores.moves, arcs
+    moves = scores.moves
+    durations, *bonuses = arcs
     batch, rows, device = items.shape[0], moves.shape[0], moves.device
     frames = as_indices(torch.tensor(durations, device="cpu"), device) if durations else None
-    sums = moves.new_empty((2, rows), dtype=torch.float64) if kernels_on(device).keeps_sums else None
+    sums = moves.new_empty((2, rows), dtype=torch.float64) if keeps_sums(device) else None
     costs = moves.new_empty(batch)
     sizes = (batch, columns, rows, len(durations))
     run("lattice", device, moves.dtype, items, *sizes, frames, *bonuses, moves, scores.durations, sums, costs)
     return costs
 
 
-def write_gradient_(logits: Tensor, index: CellIndex, scores: Scores, cost_gradients: Tensor, classes: Classes) -> None:
-    """Overwrites the logits with their gradient. The lattices have been solved."""
-    scales, rows = cost_gradients.to(scores.moves.dtype).contiguous(), _rows(logits, index, classes, True)
-    run("gradient", logits.device, *rows, index.labels.shape[1], *scores, scales, 0, math.inf, logits)
+def solve(
+    logits: Tensor, indices: Sequence[Tensor], classes: Classes, softmax: bool, arcs: Arcs
+) -> tuple[Tensor, CellIndex, Scores]:
+    """The first three stages, on whole logits. Returns the costs (B,), and what `write_gradient` needs."""
+    items, index = index_cells(logits.shape, logits.device, indices, classes)
+    scores = score_rows(logits, index, classes, softmax)
+    return solve_lattices_(scores, items, index.labels.shape[1], arcs), index, scores
+
+
+def write_gradient(
+    out: Tensor,
+    logits: Tensor,
+    index: CellIndex,
+    scores: Scores,
+    cost_gradients: Tensor,
+    classes: Classes,
+    softmax: bool = True,
+    clamp: float = -1,
+    divisor: int = 0,
+) -> None:
+    """`out` may be `logits`. Unless `divisor` is 0, `cost_gradients` is the one gradient of the costs' sum over it."""
+    scales = cost_gradients.to(logits.device, scores.moves.dtype).contiguous()
+    rows = _rows(logits, index, classes, softmax)
+    limit = clamp if clamp > 0 else math.inf
+    run("gradient", logits.device, *rows, index.labels.shape[1], *scores, scales, divisor, limit, out)
 
 
 def _rows(logits: Tensor, index: CellIndex, classes: Classes, softmax: bool) -> tuple[Field, ...]:

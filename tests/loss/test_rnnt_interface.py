@@ -127,12 +127,10 @@ def test_opcheck(real_device, dtype, packed, durations):
     logits = (problem.logits[problem.valid] if packed else problem.logits).to(real_device)
     logits = torch.nn.functional.pad(logits, (0, len(durations)))
     arguments = (*problem.indices, 0, True, -1.0, durations, 0.1, 0.1, 0.1)
-    costs, kept = rnnt_costs(logits, *arguments)
+    costs, *kept = rnnt_costs(logits, *arguments)
     results = [torch.library.opcheck(rnnt_costs, (logits.clone().requires_grad_(), *arguments))]
     results.append(
-        torch.library.opcheck(
-            rnnt_gradient, (logits.clone(), kept, torch.ones_like(costs), 2, 4, len(durations), 0, True, -1.0)
-        )
+        torch.library.opcheck(rnnt_gradient, ([logits.clone()], kept, torch.ones_like(costs), 0, True, -1.0))
     )
     assert {outcome for result in results for outcome in result.values()} == {"SUCCESS"}
 

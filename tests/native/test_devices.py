@@ -82,7 +82,7 @@ def test_kernels_run_on_the_tensors_device_and_stream_and_restore_the_callers(em
 
 def test_kernels_that_give_a_wrong_answer_are_refused(monkeypatch, capsys):
     solve = devices.solve
-    monkeypatch.setattr(devices, "solve", lambda *x: (solve(*x)[0] * 0, solve(*x)[1]))
+    monkeypatch.setattr(devices, "solve", lambda *x: (solve(*x)[0] * 0, *solve(*x)[1:]))
     with pytest.raises(RuntimeError, match=r"give 0\.0 for the cost on cpu"):
         edit_distance(*[torch.ones(1, 1).int()] * 2, *[torch.ones(1).int()] * 2)
     monkeypatch.setattr(sys, "argv", ["doctor"])
