@@ -1,5 +1,6 @@
 """Compiles the shipped CUDA sources with g++, against the emulator, and loads them."""
 
+import fcntl
 import functools
 import hashlib
 import importlib.util
@@ -24,22 +25,30 @@ def build(address_sanitizer):
     flags = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-fcf-protection=none"]
     flags += ['-DASR_CUDA_ARCHITECTURES="75 80"', *(f"-I{path}" for path in includes)]
     sanitizer = ["-fsanitize=address", "-g1"] if address_sanitizer else []
-    jobs = {path: ["-O0"] for path in (CSRC / "cuda" / "bindings.cpp", HERE / "controls.cpp")}
+    # pybind11's headers take the longest, so both modules are compiled as one.
+    jobs = {HERE / "controls.cpp": ["-O0", "-include", CSRC / "cuda" / "bindings.cpp"]}
     jobs[HERE / "emulator.cpp"] = ["-O2", *sanitizer]
     for path in [*(CSRC / "cuda").glob("*.cu"), HERE / "planted.cu"]:
         jobs[path] = ["-O1", "-fsanitize=alignment", *sanitizer]
 
-    sources = sorted(path for folder in (CSRC, HERE) for path in folder.rglob("*.[ch]*") if path.suffix != ".pyc")
+    folders = (CSRC, CSRC / "cuda", HERE, HERE / "include")
+    sources = sorted(path for folder in folders for path in folder.glob("*.[ch]*"))
     recipe = repr([flags, sanitizer]).encode() + b"".join(path.read_bytes() for path in [*sources, Path(__file__)])
     library = ROOT / "build" / "emulator" / f"{hashlib.sha256(recipe).hexdigest()[:16]}.so"
-    if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = {path: f"{folder}/{path.name}.o" for path in jobs}
-            list(pool.map(lambda path: _gxx(*flags, *jobs[path], "-c", "-xc++", path, "-o", objects[path]), jobs))
-            _gxx("-shared", *sanitizer, *objects.values(), "-o", f"{folder}/library.so")
-            Path(folder, "library.so").replace(library)
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Of pytest's workers, one builds it and the others wait.
+        if not library.exists():
+            _compile(library, jobs, flags, sanitizer)
     return library
+
+
+def _compile(library, jobs, flags, link_flags):
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = {path: f"{folder}/{path.name}.o" for path in jobs}
+        list(pool.map(lambda path: _gxx(*flags, *jobs[path], "-c", "-xc++", path, "-o", objects[path]), jobs))
+        _gxx("-shared", *link_flags, *objects.values(), "-o", f"{folder}/library.so")
+        Path(folder, "library.so").replace(library)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """The transducer loss in plain fp64 torch. It shares nothing with the kernels, and autograd finds its gradient."""
 
+import hashlib
 import itertools
 import math
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ import torch
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 IMPOSSIBLE = -1e30  # In place of -inf, whose gradients would be NaN.
+_ANSWERS = {}  # A test draws the same problem for each set of kernels, and the oracle takes far longer than they do.
 
 
 def path_cost(blanks, labels):
@@ -73,9 +75,22 @@ class Problem:
 
     def expected(self, weights=1.0, **options):
         """The costs, and the gradient of their weighted sum."""
-        logits = self.logits.double().clone().requires_grad_()
-        result = costs(logits, *self.indices, **options)
-        return result.detach(), torch.autograd.grad((result * weights).sum(), logits)[0]
+        key = _as_key([*vars(self).values(), weights, *options.items()])
+        if key not in _ANSWERS:
+            logits = self.logits.double().clone().requires_grad_()
+            result = self._costs(logits, **options)
+            _ANSWERS[key] = result.detach(), torch.autograd.grad((result * weights).sum(), logits)[0]
+        return tuple(tensor.clone() for tensor in _ANSWERS[key])
+
+    def _costs(self, logits, **options):
+        return costs(logits, *self.indices, **options)
+
+
+def _as_key(values):
+    return tuple(
+        (x.shape, hashlib.sha256(x.detach().double().numpy().tobytes()).digest()) if torch.is_tensor(x) else x
+        for x in values
+    )
 
 
 def relative_error(found, expected):

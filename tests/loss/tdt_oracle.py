@@ -65,7 +65,5 @@ class TdtProblem(Problem):
         takes = (spread * torch.randn(*tokens.logits.shape[:3], len(durations))).to(dtype)
         return cls(torch.cat([tokens.logits, takes], 3), *tokens.indices, durations)
 
-    def expected(self, weights=1.0, **options):
-        logits = self.logits.double().clone().requires_grad_()
-        result = costs(logits, *self.indices, self.durations, **options)
-        return result.detach(), torch.autograd.grad((result * weights).sum(), logits)[0]
+    def _costs(self, logits, **options):
+        return costs(logits, *self.indices, self.durations, **options)

@@ -99,15 +99,9 @@ def test_clamp_bounds_the_gradient_before_the_incoming_one_multiplies_it(device,
     assert_solved(solve(problem, device, clamp=0), (costs, gradient))
 
 
-@pytest.fixture(scope="module")
-def long_problem():
-    torch.manual_seed(0)
+def test_fp32_keeps_its_digits_on_a_long_utterance(device_for_large_inputs):
     problem = Problem.random([1500], [300], 12, spread=1.0)
-    return problem, problem.expected()
-
-
-def test_fp32_keeps_its_digits_on_a_long_utterance(device_for_large_inputs, long_problem):
-    assert_solved(solve(long_problem[0], device_for_large_inputs), long_problem[1])
+    assert_solved(solve(problem, device_for_large_inputs), problem.expected())
 
 
 def test_fp32_keeps_its_digits_when_logits_are_large(device):

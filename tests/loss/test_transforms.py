@@ -174,12 +174,15 @@ def test_a_hook_on_the_logits_gets_a_tensor_even_when_the_cost_gets_no_gradient(
     assert {type(gradient) for gradient in seen} == {torch.Tensor}
 
 
-def test_no_loss_imports_the_compiler():
+def test_the_kernels_import_nothing_heavier_than_torch_and_no_loss_imports_its_compiler():
     code = """
-import sys
+import sys, torch
+before = set(sys.modules)
+import asr_app.loss, asr_app.metrics, asr_app.compat
+print({name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names) - {"torch"})
 from tests.loss.test_transforms import losses_of_one_tensor
 for loss, x in losses_of_one_tensor().values():
     loss(x.requires_grad_()).backward()
 print("torch._dynamo" in sys.modules)
 """
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{'asr_app'}\nFalse\n"

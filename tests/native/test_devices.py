@@ -124,16 +124,6 @@ print(costs.device.type, counts.device.type, counts.cpu().tolist())
     assert result.stderr.count("has no kernels for 'lazy'") == 1
 
 
-def test_the_kernels_import_nothing_heavier_than_torch():
-    code = """
-import sys, torch
-before = set(sys.modules)
-import asr_app.loss, asr_app.metrics, asr_app.compat
-print({name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names) - {"torch"})
-"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{'asr_app'}\n"
-
-
 @pytest.mark.gpu
 def test_the_last_gpu_on_a_side_stream_while_the_first_is_current():
     device, problem = torch.device("cuda", torch.cuda.device_count() - 1), Problem.random([30, 20], [9, 5], 50)
