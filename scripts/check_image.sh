@@ -11,8 +11,9 @@ set -euo pipefail
 
 all=(contents demo resume scratch pretrained given)
 an4=(data.corpus=an4 data.root=/data)
-# The demo's small model and whole-word tokens learn something of AN4 within a minute.
-quick=(experiment=demo data=an4 data.root=/data trainer.accelerator=cpu)
+# With these, a tiny model learns something of AN4 within a minute.
+quick=(data=an4 data.root=/data trainer.accelerator=cpu model=tiny optimizer=muon optimizer.warmup_steps=50
+  batch.max_seconds=16 'augmentation.speeds=[1]' augmentation.frequency_masks=0 augmentation.time_masks_per_second=0)
 die() { echo "check_image: $*" >&2; exit 1; }
 
 # Two untrained models would agree on 100%, which shows nothing.
@@ -49,7 +50,7 @@ demo() {
 }
 
 resume() {
-  local train=(python -m asr_app.train "${quick[@]}" trainer.max_steps=60 trainer.limit_val_batches=1) status=0
+  local train=(python -m asr_app.train "${quick[@]}" trainer.max_steps=60 trainer.limit_val_batches=1 decoding=greedy) status=0
   "${train[@]}" run_dir=runs/unbroken logger=mlflow
   train+=(run_dir=runs/stopped logger=csv trainer.log_every_n_steps=1 data.workers=2)
   "${train[@]}" &
@@ -72,7 +73,7 @@ PYTHON
 }
 
 scratch() {
-  python -m asr_app.train "${quick[@]}" trainer.max_epochs=6 run_dir=runs/scratch
+  python -m asr_app.train "${quick[@]}" trainer.max_epochs=3 run_dir=runs/scratch
   evaluate runs/scratch
   local audio
   audio=$(find /data -name 'cen8-fcaw-b.*' -print -quit)
@@ -84,8 +85,7 @@ scratch() {
 }
 
 pretrained() {
-  python -m asr_app.train "init_from=hf://$MODEL" data=an4 data.root=/data trainer.accelerator=cpu run_dir=runs/pretrained \
-    tokenizer.kind=word 'augmentation.speeds=[1]' trainer.max_epochs=3
+  python -m asr_app.train "init_from=hf://$MODEL" "${quick[@]}" trainer.max_epochs=2 run_dir=runs/pretrained
   evaluate runs/pretrained
 }
 
