@@ -1,6 +1,6 @@
 """Turns chosen utterances into batches, in this process or in workers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,8 @@ class _Loader(DataLoader[Batch | UserError]):
 
 
 class BatchDataset(Dataset[Batch | UserError]):
+    """`normalizer` makes a label's reference, and its target too, unless `targets` has rules of its own for that."""
+
     def __init__(
         self,
         corpus: Corpus,
@@ -46,15 +48,17 @@ class BatchDataset(Dataset[Batch | UserError]):
         tokenizer: Tokenizer,
         sample_rate: int,
         acoustics: Acoustics | None = None,
+        targets: Callable[[str], str] | None = None,
     ) -> None:
         self.corpus = corpus
         self._normalizer = normalizer
         self._tokenizer = tokenizer
         self._sample_rate = sample_rate
         self._acoustics = acoustics
+        self._targets = targets or normalizer
 
     def token_counts(self) -> np.ndarray:
-        counts = count_tokens(self._tokenizer, map(self._normalizer, self.corpus.texts()))
+        counts = count_tokens(self._tokenizer, map(self._targets, self.corpus.texts()))
         return np.fromiter(counts, dtype=np.int64, count=len(self.corpus))
 
     def __getitem__(self, request: BatchRequest) -> Batch | UserError:
@@ -72,10 +76,10 @@ class BatchDataset(Dataset[Batch | UserError]):
                 waveforms = [self._acoustics(samples, self._sample_rate, random) for samples in waveforms]
             except UserError as error:
                 return UserError(f"a noise or a room response has changed since the run began: {error}")
-        texts = [self._normalizer(utterance.text) for utterance in utterances]
-        targets = [torch.tensor(self._tokenizer.encode(text), dtype=torch.int64) for text in texts]
+        labels = [utterance.text for utterance in utterances]
+        targets = [torch.tensor(self._tokenizer.encode(self._targets(label)), dtype=torch.int64) for label in labels]
         ids = tuple(utterance.id for utterance in utterances)
-        references = tuple(map(self._tokenizer.rewritten, texts))
+        references = tuple(self._tokenizer.rewritten(self._normalizer(label)) for label in labels)
         return Batch(*pad_rows(waveforms), *pad_rows(targets), ids, references, request.weight, request.seed)
 
     def loader(

@@ -1,6 +1,7 @@
 """The checkpoint file: self-contained, plain data, so loading one runs no code and moving a class breaks no file."""
 
 import logging
+from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from asr_app.batching.dataset import BatchDataset
 from asr_app.checkpoint.archive import DamagedCheckpointError, read_archive, write_archive
+from asr_app.checkpoint.borrowing import Loan
 from asr_app.checkpoint.migrations import FORMAT_VERSION, migrate
 from asr_app.checkpoint.text_files import LANGUAGE_MODEL, WORDS, ngrams_from, read_ngrams, read_tensors
 from asr_app.checkpoint.training_state import TrainingState
@@ -18,12 +20,13 @@ from asr_app.corpus.utterances import Corpus
 from asr_app.errors import UserError
 from asr_app.model.config import Architecture
 from asr_app.model.encoders.lora import merged
+from asr_app.model.encoders.pretrained import PRETRAINED_PART
 from asr_app.model.encoders.registry import is_built_in
 from asr_app.model.int8 import install_int8
 from asr_app.model.traits import ModelTraits
 from asr_app.model.transducer import Transducer
 from asr_app.paths import user_path
-from asr_app.pretrained.families import read_transducer
+from asr_app.pretrained.families import is_transducer, read_encoder, read_transducer
 from asr_app.pretrained.hub import as_written, is_transformers_model
 from asr_app.text.ngrams import NGrams
 from asr_app.text.normalizer import TextNormalizer, stored_normalizer
@@ -91,7 +94,13 @@ class Checkpoint:
         return BatchDataset(corpus, self.normalizer, self.tokenizer, model.encoder.sample_rate)
 
 
-def save_checkpoint(checkpoint: Checkpoint, path: Path, keep_old_as: Path | None = None) -> None:
+def save_checkpoint(
+    checkpoint: Checkpoint, path: Path, keep_old_as: Path | None = None, loan: Loan | None = None
+) -> None:
+    """With a `loan`, the file opens only beside its run's best.ckpt, or where the run's `init_from` is found."""
+    if loan is not None:
+        weights, averaged = map(loan.left_out, (checkpoint.weights, checkpoint.averaged_weights))
+        checkpoint = replace(checkpoint, weights=weights or {}, averaged_weights=averaged)
     contents = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -100,6 +109,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, keep_old_as: Path | None
         "tokenizer": torch.frombuffer(bytearray(checkpoint.tokenizer.model), dtype=torch.uint8),
         "text": asdict(checkpoint.normalizer),
         "training": checkpoint.training and checkpoint.training.as_plain(),
+        "loan": loan and asdict(loan),
     }
     write_archive(contents | {key: getattr(checkpoint, key) for key in _STORED_AS_THEY_ARE}, path, keep_old_as)
 
@@ -160,6 +170,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
         )
     try:
         contents = migrate(contents)
+        if contents.get("loan") is not None:
+            lent = _borrowed(Loan(**contents["loan"]), path, contents["text"].get("language"))
+            contents |= {key: contents[key] and lent | contents[key] for key in ("weights", "averaged_weights")}
         return Checkpoint(
             model=Architecture.from_dict(contents["model"]),
             traits=ModelTraits.from_dict(contents["traits"]),
@@ -172,3 +185,31 @@ def read_checkpoint(path: Path) -> Checkpoint:
         )
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} has fields that this asr_app does not know ({error}); upgrade asr_app") from None
+
+
+def _borrowed(loan: Loan, path: Path, language: str | None) -> dict[str, Tensor]:
+    """From the best checkpoint beside it. If that has been moved or damaged, from where the run started."""
+    lender = path.with_name(BEST.name)
+    with suppress(DamagedCheckpointError):
+        if lender.exists() and lender != path and (weights := loan.taken_from(read_archive(lender)["weights"])):
+            return weights
+    log.info("%s lacks the weights that %s shares with it, so they are read from %s.", lender, path.name, loan.origin)
+    try:
+        weights = loan.taken_from({} if loan.origin is None else _weights_of_origin(loan.origin, language))
+        cause = "its weights have changed"
+    except UserError as error:
+        weights, cause = None, str(error)
+    if weights is None:
+        raise UserError(
+            f"{path} holds only the weights that its run has changed. The rest are in the run's {BEST.name}; put that "
+            f"beside it. They could not be read from {loan.origin} either: {cause}"
+        )
+    return weights
+
+
+def _weights_of_origin(origin: str, language: str | None) -> dict[str, Tensor]:
+    if is_transformers_model(origin) and not is_transducer(origin):
+        weights = read_encoder(origin, False, language).weights
+        return {f"{PRETRAINED_PART}.{name}": weight for name, weight in weights.items()}
+    source = load_checkpoint(Path(origin))
+    return merged(source.averaged_weights or source.weights)

@@ -42,6 +42,7 @@ class TrainingState:
     data: DataRecord | None  # None in a run of format 1.
     defaults: dict[str, Any]  # By key, those that were chosen for its model and its amount of speech.
     start: StartingModel | None
+    added_pieces: int = 0  # How many this run has put at the end of its start's vocabulary.
     optimizer: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # Moments, by their weight's name.
     scaler: dict[str, Any] = field(default_factory=dict)
     callbacks: dict[str, Any] = field(default_factory=dict)  # The user's callbacks' states, by name.

@@ -59,13 +59,14 @@ def build(*overrides: str) -> tuple["TransducerModule", "DataModule"]:
     recipe = _recipe(overrides)
     import torch
 
+    from asr_app.hardware.precision import PRECISIONS
     from asr_app.training.state.preparation import prepare
     from asr_app.training.step.build import assemble
 
     with console() as show:
         if unused := [key for key in map(key_of, overrides) if key.split(".")[0] in _TRAINERS_OWN]:
             log.warning("build does not use %s; your Trainer's arguments decide that.", ", ".join(unused))
-        return assemble(prepare(recipe, None, torch.float32, show), torch.float32)
+        return assemble(prepare(recipe, None, PRECISIONS["32-true"], show), torch.float32)
 
 
 def run_training(recipe: Recipe, show: ShowProgress) -> "Outcome":

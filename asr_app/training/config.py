@@ -98,6 +98,7 @@ class AdaptationConfig:
     lr: float | None = None
     lora_rank: int = 16
     cache: bool | str | None = None  # Or the cache's folder.
+    keep_style: bool | None = None  # Whether targets take the capitals and punctuation of the starting model.
 
     def __post_init__(self) -> None:
         if self.method is not None:

@@ -21,6 +21,7 @@ from asr_app.hardware.memory import explaining_memory_errors, reuse_cpu_memory
 from asr_app.hardware.precision import choose_precision
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
+from asr_app.recognition.listener import recognition_precision
 from asr_app.training.callbacks.checking import check_callbacks, keep_checkpoints_apart, refuse_clashing_callbacks
 from asr_app.training.callbacks.compiling import Compiling
 from asr_app.training.callbacks.hints import overfitting_advice, unseen_words_advice
@@ -74,7 +75,7 @@ def _train(recipe: Recipe, show: ShowProgress, callbacks: Mapping[str, Callback]
     dtype = torch.promote_types(precision.weights, torch.float32)
     with Signals() as signals, RunFolder(path) as folder:
         with ending_together(trainer):
-            run = once(trainer, lambda: prepare(recipe, folder, dtype, show), lambda run: replace(run, model=None))
+            run = once(trainer, lambda: prepare(recipe, folder, precision, show), lambda run: replace(run, model=None))
             progress = run.progress
             has_work = not run.recipe.trainer.is_finished(progress)
             if has_work:
@@ -93,7 +94,7 @@ def _train(recipe: Recipe, show: ShowProgress, callbacks: Mapping[str, Callback]
         if run.checkpoint.model.is_pretrained:  # Its memory is needed for the model that is about to be read.
             del trainer
             gc.collect()
-        wer, test = conclude(run, folder, has_work, device, precision, show)
+        wer, test = conclude(run, folder, has_work, device, recognition_precision(None, device), show)
         return Outcome(path, 100 * wer, test)
 
 
@@ -115,10 +116,10 @@ def _fit(
     pacing.prepare(trainer, module)
     keep_checkpoints_apart(callbacks, folder.path)
     with ExitStack() as stack:
-        trainer.callbacks += [state, LargestBatchFirst(), *callbacks.values(), pacing]
+        trainer.callbacks += [state, LargestBatchFirst(show), *callbacks.values(), pacing]
         trainer.logger = DummyLogger()
         if trainer.is_global_zero:
-            folder.begin(run.settings(), run.checkpoint, run.state)
+            run.begin_in(folder)
             trainer.logger = open_logger(recipe.logger, folder.path, run.progress.step, run.settings())
             stack.callback(close_logger, trainer.logger)
             trainer.callbacks.append(reporting)

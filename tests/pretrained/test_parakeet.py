@@ -58,9 +58,10 @@ def test_it_fine_tunes_and_resumes(parakeet, tmp_path):
     for epochs in (1, 2):
         asr_app.fit(*settings, f"trainer.max_epochs={epochs}")
     before, after = load_checkpoint(parakeet[0]), load_checkpoint(tmp_path / "run" / "checkpoints" / "last.ckpt")
-    changed = [name for name, weight in before.weights.items() if not weight.equal(after.weights[name])]
-    assert {"joiner.output.weight", "encoder.pretrained.layers.1.norm_out.weight"} <= {*changed}
-    assert not [name for name in changed if "running" in name or "layers.0" in name]
+    weights = after.build_model(torch.float32).state_dict()
+    changed = [name for name, weight in before.weights.items() if not weight.equal(weights[name])]
+    assert "encoder.pretrained.layers.1.self_attn.q_proj.weight" in changed
+    assert not [name for name in changed if "running" in name or "layers.1" not in name]
     assert (after.heads, after.training.progress["epoch"]) == ([], 2)
     with pytest.raises(UserError, match=r"model\.joiner has no effect"):
         asr_app.fit(*settings[:3], f"run_dir={tmp_path / 'other'}", "model.joiner.width=8")

@@ -1,6 +1,7 @@
 """A run's end: validation chooses the weights and the decoding settings, scored as users would find them."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.checkpoint.training_state import StartingModel
 from asr_app.decoding.config import DecodingConfig
-from asr_app.model.encoders.lora import is_factor, merged
+from asr_app.model.encoders.lora import is_factor
 from asr_app.training.adaptation.decoding_weights import WEIGHTS
 from asr_app.training.adaptation.validation import Trial, Validation
 from asr_app.training.recipe import Recipe
@@ -59,18 +60,20 @@ def select_model(
 
 
 def _trained_candidates(recipe: Recipe, trained: Checkpoint, start: StartingModel | None) -> Iterator[Checkpoint]:
-    yield trained
-    if start is not None and trained.traits.ctc_leads and recipe.adaptation.method != "frozen":
+    """Of equals the first wins, and the blend has forgotten less."""
+    if start is not None and not trained.model.has_new_layers and recipe.adaptation.method != "frozen":
         yield replace(trained, weights=_blended(start.weights, trained), averaged_weights=None)
+    yield trained
 
 
 def _blended(start: dict[str, Tensor], trained: Checkpoint) -> dict[str, Tensor]:
     """The pretrained parts, taken a little way back to their start, which restores some of the words that they knew."""
-    weights = merged(trained.averaged_weights or trained.weights)
+    weights = dict(trained.averaged_weights or trained.weights)
     for name, weight in weights.items():
-        first = start.get(name, trained.weights[name])
-        if name.startswith(("encoder.", "heads.ctc.")) and weight.is_floating_point() and not first.equal(weight):
-            weights[name] = first.to(weight).lerp(weight, _TRAINED_SHARE)
+        if is_factor(name):  # The change is the product of two.
+            weights[name] = weight * math.sqrt(_TRAINED_SHARE)
+        elif name in start and name.startswith(("encoder.", "heads.ctc.")) and weight.is_floating_point():
+            weights[name] = start[name].to(weight).lerp(weight, _TRAINED_SHARE)
     return weights
 
 

@@ -9,12 +9,15 @@ from asr_app.errors import UserError
 from asr_app.training.config import OptimizerConfig, flatten
 
 
+def weights_within(model: nn.Module, parts: Collection[str]) -> list[str]:
+    return [name for name, _ in model.named_parameters() if any(part in parts for part in _parts_of(name))]
+
+
 def freeze(model: nn.Module, parts: Collection[str]) -> None:
     parameters = dict(model.named_parameters())
     _require_known("optimizer.freeze", parts, parameters)
-    for name, parameter in parameters.items():
-        if any(part in parts for part in _parts_of(name)):
-            parameter.requires_grad_(False)
+    for name in weights_within(model, parts):
+        parameters[name].requires_grad_(False)
     if not any(parameter.requires_grad for parameter in parameters.values()):
         raise UserError("optimizer.freeze leaves nothing to train; take a part out of it")
 

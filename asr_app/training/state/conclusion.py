@@ -41,10 +41,10 @@ def conclude(
         log.info("Validation WER: the final model %.2f%%.", 100 * wer)
     else:
         if not has_trained:
-            folder.begin(run.settings(), run.checkpoint, run.state)
+            run.begin_in(folder)
         best = folder.best_trained()
         trained = replace(run.checkpoint, weights=best.weights, averaged_weights=best.averaged_weights)
         chosen = select_model(recipe, trained, run.state.start, lambda each: Validation(evaluator(each), valid, show))
         final, wer = chosen.checkpoint, chosen.wer
-        folder.save_final(final, chosen.is_trained)
+        folder.save_final(final, None if chosen.is_trained else trained)
     return wer, None if run.splits.test is None else evaluator(final)(run.splits.test, show)

@@ -15,6 +15,7 @@ from asr_app.model.transducer import Transducer
 from asr_app.pretrained.reading import HubEncoder
 from asr_app.text.tokenizer import Tokenizer, build_tokenizer
 from asr_app.training.adaptation.ctc_head import KeptHead
+from asr_app.training.adaptation.new_pieces import new_rows_of, with_missing_characters
 from asr_app.training.callbacks.hints import size_advice
 from asr_app.training.recipe import Recipe
 from asr_app.training.state.settling import Settled
@@ -66,7 +67,10 @@ def _from_another_model(
 ) -> tuple[Transducer, Tokenizer]:
     """Keeps the source's weights and feature statistics. A new tokenizer keeps those of the pieces that it shares."""
     recipe = settled.recipe
-    if recipe.init_tokenizer == "keep":
+    extends = recipe.init_tokenizer == "keep" and source.model.is_pretrained and not source.model.has_new_layers
+    if extends:
+        tokenizer = with_missing_characters(source.tokenizer, recipe.text, train, recipe.adaptation.keep_style)
+    elif recipe.init_tokenizer == "keep":
         tokenizer = source.tokenizer
         _check_spelling(tokenizer, recipe, train, "consider init_tokenizer=new")
     else:
@@ -84,6 +88,10 @@ def _from_another_model(
     for name, drawn in model.state_dict().items():
         if name in known and Transducer.is_indexed_by_token(name):
             new_rows, old_rows = torch.tensor(shared + durations * name.startswith("joiner.")).T
+            if extends:
+                drawn[len(source.tokenizer) : len(tokenizer)] = new_rows_of(
+                    name, known[name], source.tokenizer, tokenizer
+                )
             weights[name] = drawn.index_copy(0, new_rows, known[name][old_rows].to(dtype))
         elif name in known:
             weights[name] = known[name]

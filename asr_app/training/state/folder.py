@@ -4,7 +4,7 @@ import fcntl
 import logging
 import logging.handlers
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ import yaml
 
 from asr_app.checkpoint import text_files
 from asr_app.checkpoint.archive import DamagedCheckpointError
+from asr_app.checkpoint.borrowing import Loan
 from asr_app.checkpoint.file import (
     BEST,
     LAST,
@@ -32,7 +33,13 @@ from asr_app.training.recipe import Recipe
 log = logging.getLogger(__name__)
 
 _PROBLEMS, _NEW_PROBLEMS = "data_problems.tsv", "new_data_problems.tsv"
-_TEXT_FILES = (text_files.LANGUAGE_MODEL, text_files.STARTING_LANGUAGE_MODEL, text_files.WORDS, text_files.ROWS)
+_TEXT_FILES = (
+    text_files.LANGUAGE_MODEL,
+    text_files.STARTING_LANGUAGE_MODEL,
+    text_files.WORDS,
+    text_files.ROWS,
+    text_files.TARGETS,
+)
 _WRITTEN = ("config.yaml", "train.log", "metrics.csv", "wandb.id", "mlflow.id", TRAINED, *_TEXT_FILES)
 
 Handler = TypeVar("Handler", bound=logging.Handler)
@@ -46,6 +53,8 @@ class RunFolder(ExitStack):
         self.path = path
         self._damaged: list[Path] = []
         self._resumes = False
+        self._loan = Loan({}, None)
+        self._best_lends: bool | None = None  # None while there is no best checkpoint that can be read.
 
     def has_run(self) -> bool:
         return (self.path / LAST).exists() or (self.path / PREVIOUS).exists()
@@ -104,7 +113,9 @@ class RunFolder(ExitStack):
         else:
             (self.path / _PROBLEMS).unlink(missing_ok=True)
 
-    def begin(self, settings: dict[str, Any], checkpoint: Checkpoint, state: TrainingState) -> None:
+    def begin(
+        self, settings: dict[str, Any], checkpoint: Checkpoint, state: TrainingState, targets: dict[str, str]
+    ) -> None:
         """Records the settings, what the run knows of its text, and the log since `claim`.
 
         Until now the run could still have been refused.
@@ -112,6 +123,7 @@ class RunFolder(ExitStack):
         for path in self._damaged:  # Or the next save would put a damaged file in the place of the good one.
             path.replace(path.with_suffix(".damaged"))
         write_whole({self.path / "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)})
+        text_files.write_targets(targets, self.path / text_files.TARGETS)
         if state.data is not None:
             text_files.write_tensors(state.data.rows, self.path / text_files.ROWS)
         if checkpoint.training_words is not None:
@@ -132,23 +144,41 @@ class RunFolder(ExitStack):
         self.callback(logging.getLogger("asr_app").removeHandler, handler)
         return handler
 
+    def store_once(self, loan: Loan) -> None:
+        """From now on, only the best checkpoint holds the weights of the `loan`."""
+        self._loan = loan
+        with suppress(DamagedCheckpointError):
+            if loan.marks and (self.path / BEST).exists():
+                self._best_lends = self._loan_for(read_checkpoint(self.path / BEST)) is not None
+
+    def _loan_for(self, checkpoint: Checkpoint) -> Loan | None:
+        """None if the run has no fixed weights, or if a callback has thawed some."""
+        return self._loan if self._loan.taken_from(checkpoint.weights) else None
+
     def save_last(self, checkpoint: Checkpoint) -> None:
-        save_checkpoint(checkpoint, self.path / LAST, keep_old_as=self.path / PREVIOUS)
+        """A best checkpoint is there to lend to it from the start, and is written again if it has been lost."""
+        loan = None if self._best_lends is False else self._loan_for(checkpoint)
+        save_checkpoint(checkpoint, self.path / LAST, self.path / PREVIOUS, loan)
+        if loan is not None and self._best_lends is None:
+            self.save_best(
+                self.best_trained() if (self.path / TRAINED).exists() else replace(checkpoint, training=None)
+            )
 
     def save_best(self, checkpoint: Checkpoint) -> None:
         """The best that training has made so far."""
         save_checkpoint(checkpoint, self.path / BEST)
+        self._best_lends = self._loan_for(checkpoint) is not None
         (self.path / TRAINED).unlink(missing_ok=True)
 
     def best_trained(self) -> Checkpoint:
         return read_checkpoint(self.path / TRAINED) if (self.path / TRAINED).exists() else best_of(self.path)
 
-    def save_final(self, checkpoint: Checkpoint, is_trained: bool) -> None:
-        """If its weights are not the best trained ones, those are kept beside it."""
+    def save_final(self, checkpoint: Checkpoint, trained: Checkpoint | None) -> None:
+        """`trained` has the best trained weights, which are kept beside the final ones if those are others."""
         text_files.write_ngrams(checkpoint.language_model, self.path / text_files.LANGUAGE_MODEL)
         final = replace(checkpoint, training=None, is_final=True)
-        if is_trained:
+        if trained is None:
             self.save_best(final)
         else:
-            is_kept = (self.path / TRAINED).exists()
-            save_checkpoint(final, self.path / BEST, keep_old_as=None if is_kept else self.path / TRAINED)
+            save_checkpoint(trained, self.path / TRAINED, loan=self._loan_for(final) and self._loan_for(trained))
+            save_checkpoint(final, self.path / BEST)

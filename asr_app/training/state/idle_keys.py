@@ -2,6 +2,7 @@
 
 from asr_app.errors import UserError
 from asr_app.model.config import Architecture
+from asr_app.model.traits import ModelTraits
 from asr_app.training.config import AdaptationConfig
 from asr_app.training.recipe import Recipe
 
@@ -31,7 +32,7 @@ def refuse_keys_of_a_whole_model(recipe: Recipe) -> None:
         raise UserError(f"tokenizer has no effect, as that of {recipe.init_from} is kept; add init_tokenizer=new")
 
 
-def refuse_idle_adaptation(recipe: Recipe, model: Architecture) -> None:
+def refuse_idle_adaptation(recipe: Recipe, model: Architecture, traits: ModelTraits) -> None:
     config = recipe.adaptation
     if not model.is_pretrained:
         if config != AdaptationConfig():
@@ -47,5 +48,7 @@ def refuse_idle_adaptation(recipe: Recipe, model: Architecture) -> None:
             )
     if config.method == "frozen" and (config.layers or config.lr):
         raise UserError("adaptation.layers and adaptation.lr have no effect with adaptation.method=frozen; remove them")
+    if config.keep_style and not (traits.is_styled and recipe.init_tokenizer == "keep"):
+        raise UserError("adaptation.keep_style needs a model that writes capitals and punctuation, and its tokenizer")
     if config.method != "lora" and recipe.chose("adaptation.lora_rank"):
         raise UserError("adaptation.lora_rank needs adaptation.method=lora")

@@ -26,11 +26,12 @@ def identity_of(asked: Recipe) -> dict[str, Any]:
 
 
 def identity_of_adaptation(settled: AdaptationConfig) -> dict[str, Any]:
-    """These decide which weights learn."""
+    """These decide which weights learn, and from which targets."""
     return {
         "adaptation.method": settled.method,
         "adaptation.layers": str(settled.layers),
         "adaptation.lora_rank": settled.lora_rank,
+        "adaptation.keep_style": bool(settled.keep_style),
     }
 
 

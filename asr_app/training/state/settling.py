@@ -8,7 +8,7 @@ from asr_app.decoding.scorers.sources import listed_hotwords
 from asr_app.model.config import Architecture
 from asr_app.model.traits import ModelTraits
 from asr_app.text.normalizer import TextNormalizer
-from asr_app.training.adaptation.defaults import NEW_PARTS, adaptation_defaults, loss_defaults, with_defaults
+from asr_app.training.adaptation.defaults import NEW_PARTS, adaptation_defaults, with_defaults
 from asr_app.training.recipe import Recipe
 from asr_app.training.state.idle_keys import (
     refuse_idle_adaptation,
@@ -34,14 +34,12 @@ def settle(asked: Recipe, start: Start, hours: float) -> Settled:
     if start.resumes is not None:
         defaults = start.resumes.defaults
     elif architecture.is_pretrained:
-        defaults = adaptation_defaults(architecture, traits, asked, hours)
-        if start.checkpoint is not None:
-            defaults |= loss_defaults(start.checkpoint)
+        defaults = adaptation_defaults(architecture, traits, start.checkpoint, asked, hours)
         _announce(defaults, asked, hours)
     recipe = with_defaults(asked, defaults)
     decoding = replace(recipe.decoding, hotwords=listed_hotwords(recipe.decoding.hotwords))
     recipe = replace(recipe, text=_text_rules(asked, start), decoding=decoding)
-    refuse_idle_adaptation(recipe, architecture)
+    refuse_idle_adaptation(recipe, architecture, traits)
     recipe.loss.check_suits(architecture.durations)
     return Settled(recipe, architecture, traits, defaults)
 
@@ -83,6 +81,6 @@ def _announce(defaults: dict[str, Any], asked: Recipe, hours: float) -> None:
     shown = [
         f"{key}={value}"
         for key, value in defaults.items()
-        if key.startswith(("adaptation", "trainer")) and value is not None and not asked.chose(key)
+        if key.startswith(("adaptation", "batch", "trainer")) and value is not None and not asked.chose(key)
     ]
     log.info("For this model and %.0f minutes of speech: %s.", 60 * hours, " ".join(shown) or "your own settings")

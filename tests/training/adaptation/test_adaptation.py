@@ -15,6 +15,7 @@ import asr_app
 from asr_app import Recognizer
 from asr_app.checkpoint.file import TRAINED, load_checkpoint
 from asr_app.errors import UserError
+from asr_app.model.encoders.lora import merged
 from asr_app.model.encoders.pretrained import PretrainedEncoder
 from asr_app.training.adaptation import model_selection
 from tests.factories import write_manifest
@@ -96,7 +97,7 @@ def test_later_epochs_and_runs_skip_the_frozen_part(home, tmp_path, monkeypatch)
 
 def test_a_cache_that_would_fill_the_disk_stops_a_run_that_then_resumes(home, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+        patch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1000 if "cache" in path.parts else 10**12))
         with pytest.raises(UserError, match=r"would fill its disk.*adaptation\.cache"):
             fit(home, tmp_path / "run", f"adaptation.cache={tmp_path / 'cache'}")
     assert fit(home, tmp_path / "run", "adaptation.cache=false").training.progress["epoch"] == 1
@@ -194,7 +195,7 @@ def test_a_blend_with_the_start_is_tried_once(home, tmp_path, monkeypatch, metho
         "encoder.pretrained.encoder.layers.2.attention.q_proj.weight",
         asr_app.build(*settings(home, tmp_path)),
     )
-    (blend,), before = blends, start[0].model.get_parameter(name)
+    (blend,), before = map(merged, blends), start[0].model.get_parameter(name)
     torch.testing.assert_close(
         blend[name] - before, 0.75 * (trained.get_parameter(name) - before), atol=1e-7, rtol=1e-3
     )
