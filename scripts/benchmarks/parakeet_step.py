@@ -75,6 +75,7 @@ def train_ours(folder: Path, options: argparse.Namespace) -> None:
         f"data.valid={write_corpus(folder / 'valid.jsonl', 1, options.seconds, random)}",
         "adaptation.method=tune",
         "adaptation.layers=all",
+        "adaptation.keep_style=false",
         "augmentation.speeds=[1]",
         f"batch.max_seconds={(options.utterances + 0.5) * options.seconds}",
         f"batch.max_cells={10**9}",
