@@ -28,15 +28,16 @@ def loss_of_logits(
     check_shapes(logits.shape, *indices, "logit_lengths")
     check_options(reduction, *arcs[1:])
     options = (resolve_blank(blank, logits.shape[-1], len(arcs.durations)), softmax, clamp, *arcs)
-    device = kernel_device(logits.device)
-    tensors = (without_tangent(logits.to(device)).contiguous(), *within_reach(device, *indices))
+    home = logits.device
+    device = kernel_device(home)
+    if device != home:
+        return loss_of_logits(logits.to(device), indices, blank, softmax, clamp, arcs, reduction, inplace).to(home)
+    tensors = (without_tangent(logits).contiguous(), *within_reach(device, *indices))
     if is_watched(*tensors):
-        loss = reduce_costs(rnnt_costs(*tensors, *options)[0], reduction)
-    else:
-        # Autograd notices when a tensor that it saved is overwritten, unless a hook saved it.
-        inplace = inplace and not may_be_saved_by_hook(logits)
-        loss = _EagerLoss.apply(tensors[0], (*tensors, *options), reduction, inplace)
-    return loss.to(logits.device)
+        return reduce_costs(rnnt_costs(*tensors, *options)[0], reduction)
+    # Autograd notices when a tensor that it saved is overwritten, unless a hook saved it.
+    inplace = inplace and not may_be_saved_by_hook(logits)
+    return _EagerLoss.apply(tensors[0], (*tensors, *options), reduction, inplace)
 
 
 def reduce_costs(costs: Tensor, reduction: str) -> Tensor:
