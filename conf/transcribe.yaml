@@ -7,6 +7,7 @@ defaults:
 
 audio: ???
 format: text
+channels: mix  # Or separate, for one speaker on each.
 
 # For audio=-, a live stream from standard input.
 sample_rate: null  # Of 16-bit mono samples with no header.
@@ -23,7 +24,7 @@ hydra:
         python -m asr_app.transcribe checkpoint=runs/mine audio=call.wav
         python -m asr_app.transcribe checkpoint=runs/mine audio=recordings format=srt out=subtitles
         python -m asr_app.transcribe checkpoint=runs/mine audio=call.wav 'decoding.hotwords=[pittsburgh,new york]'
-        arecord -q -f S16_LE -r 16000 | python -m asr_app.transcribe checkpoint=runs/streaming audio=-
+        arecord -q -f S16_LE -r 16000 | python -m asr_app.transcribe checkpoint=runs/mine audio=-
 
       Keys (set with section.key=value; docs/config.md explains them):
 

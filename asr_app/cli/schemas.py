@@ -99,6 +99,7 @@ class TranscriptionSettings:
     batch: AudioBatch = AudioBatch()
     sample_rate: int | None = None
     endpoint: Endpoint = Endpoint()
+    channels: str = "mix"
 
     @property
     def is_live(self) -> bool:
@@ -109,6 +110,9 @@ class TranscriptionSettings:
             raise UserError("audio is empty; give a file, a folder, or a list of them")
         if self.is_live and (len(as_list(self.audio)) > 1 or self.out is not None):
             raise UserError("audio=- is one live stream, which is printed as it comes; give no other audio, and no out")
+        require_choice("channels", self.channels, ("mix", "separate"))
+        if self.is_live and self.channels != "mix":
+            raise UserError("channels=separate is for files; for live audio, pipe each channel to a command of its own")
         if not self.is_live and (self.sample_rate is not None or self.endpoint != Endpoint()):
             raise UserError("sample_rate and the endpoint keys are for a live stream, which is audio=-")
 

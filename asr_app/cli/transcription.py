@@ -37,14 +37,16 @@ def run_transcription(settings: TranscriptionSettings, show: ShowProgress) -> No
     targets = None if settings.out is None else _targets(names, user_path(settings.out), settings.format)
     recognizer = _prepared(settings)
     failed = 0
-    for place, result in enumerate(recognizer.transcribe_each(files)):
+    for place, result in enumerate(recognizer.transcribe_each(files, channels=settings.channels)):
         if isinstance(result, UserError):
             failed += 1
             print(f"Error: {one_line(result)}", file=sys.stderr)
         elif targets is not None:
             write_whole({targets[place]: FORMATS[settings.format](files[place], result)}, errors="surrogateescape")
         elif labelled and settings.format == "text":
-            print(spreadsheet_cell(files[place], guard="./"), spreadsheet_cell(result.text), sep="\t", flush=True)
+            lines = FORMATS["text"](files[place], result).splitlines() if result.channels else []
+            for line in lines or [spreadsheet_cell(result.text)]:
+                print(spreadsheet_cell(files[place], guard="./"), line, sep="\t", flush=True)
         else:
             print(FORMATS[settings.format](files[place], result), end="", flush=True)
         if targets is not None or not sys.stdout.isatty():  # On a terminal, the text itself shows progress.

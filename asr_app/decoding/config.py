@@ -11,10 +11,18 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from asr_app.errors import UserError, require_choice, require_positive, require_range
+from asr_app.text.normalizer import language_of
 
 TRAINING_TEXT, STORED = "train", "stored"  # Values of `lm` that are not files.
 _MAX_BEAM = 4096  # A step compares every two hypotheses.
 MAX_WEIGHT = 1000  # Far more than any use, and far less than would drown the model's own scores in rounding.
+
+_LANGUAGES = {  # Parakeet's, by their script.
+    "Latin": "cs da de en es et fi fr hr hu it lt lv mt nl pl pt ro sk sl sv",
+    "Cyrillic": "bg ru uk",
+    "Greek": "el",
+}
+SCRIPTS = dict(sorted((code, script) for script, codes in _LANGUAGES.items() for code in codes.split()))
 
 
 @dataclass(frozen=True)
@@ -31,9 +39,14 @@ class DecodingConfig:
     lm: str | None = None
     lm_weight: float = 0.3
     lm_bonus: float = 1.0
+    language: str | None = None  # "auto" lifts a stored one.
 
     def __post_init__(self) -> None:
         require_choice("decoding.kind", self.kind, ("auto", "greedy", "beam"))
+        if self.language is not None:
+            require_choice("decoding.language", language_of(str(self.language)), [*SCRIPTS, "auto"])
+            code = language_of(self.language)
+            object.__setattr__(self, "language", None if code == "auto" else code)
         for option in fields(self):  # A caller's dictionary has not passed the commands' checks.
             value, whole = getattr(self, option.name), option.type is int
             is_number = option.type in (int, float, float | None) and value is not None

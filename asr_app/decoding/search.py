@@ -17,6 +17,7 @@ from asr_app.decoding.rescoring import ctc_scores, reranked, stacked, transducer
 from asr_app.decoding.scorers.base import Scorer, whole_scores
 from asr_app.decoding.scorers.ctc_prefix import CtcPrefixScorer
 from asr_app.decoding.scorers.hotwords import Hotwords, as_normalised, plain_bonus
+from asr_app.decoding.scorers.language import Language
 from asr_app.decoding.scorers.language_model import LanguageModel
 from asr_app.decoding.scorers.sources import listed_hotwords, weighted_phrases, writing_rules
 from asr_app.decoding.searches.beam import BeamSearch, beam_search
@@ -54,12 +55,17 @@ class Search:
         weight = config.ctc_weight or 0.0
         self._lead = 1.0 if self.is_greedy else max(weight, 1 - weight)
         self._ngrams = ngrams or self._language_model()
-        self.lm: Scorer | None = None
+        self._hotwords = listed_hotwords(config.hotwords)
+        weights = weighted_phrases(self._hotwords, tokenizer, normalizer)
+        self.lm: Scorer | None = None  # All that guides greedy search.
         if self._ngrams is not None and config.lm_weight:
             self.lm = LanguageModel(self._ngrams, config.lm_weight / self._lead, config.lm_bonus, device)
+        self.lead_in: Tensor | None = None
+        if config.language is not None:
+            self.lm = language = Language(config.language, model, tokenizer.piece_bytes(), weights, self.lm)
+            self.lead_in = language.lead_in
         self._scorers: list[Scorer] = [] if self.lm is None else [self.lm]
-        self._hotwords = listed_hotwords(config.hotwords)
-        if weights := weighted_phrases(self._hotwords, tokenizer, normalizer):
+        if weights:
             scale = config.hotword_bonus / self._lead
             bonuses = {phrase: scale * weight * plain_bonus(phrase) for phrase, weight in weights.items()}
             pieces = tokenizer.piece_bytes()

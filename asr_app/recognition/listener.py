@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from asr_app.audio.levels import loudness
 from asr_app.batching.batch import pad_rows
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.checkpoint.int8_cache import INT8, int8_precision
@@ -37,9 +38,10 @@ class Piece:
     recording: int  # The caller's number for it.
     first: int  # Of the recording's samples.
     samples: Tensor
+    channel: int = 0
 
     def part(self, first: int, last: int) -> "Piece":
-        return Piece(self.recording, self.first + first, self.samples[first:last])
+        return Piece(self.recording, self.first + first, self.samples[first:last], self.channel)
 
 
 @dataclass(frozen=True)
@@ -126,10 +128,10 @@ class Listener:
 
     def _encoded(self, pieces: Iterable[Piece], search: Search) -> Iterator[list[Heard]]:
         batch: list[Piece] = []
-        longest = 0
+        longest, added = 0, 0 if search.lead_in is None else len(search.lead_in)
         for piece in pieces:
             longest = max(longest, len(piece.samples))
-            if batch and (len(batch) + 1) * longest > self.batch_seconds * self.rate:
+            if batch and (len(batch) + 1) * (longest + added) > self.batch_seconds * self.rate:
                 yield self._encode(batch, search)
                 batch, longest = [], len(piece.samples)
             batch.append(piece)
@@ -138,9 +140,15 @@ class Listener:
 
     @torch.no_grad()
     def _encode(self, pieces: list[Piece], search: Search) -> list[Heard]:
-        waveforms, lengths = pad_rows([piece.samples for piece in pieces])
+        waveforms, skipped = [piece.samples for piece in pieces], 0
+        if search.lead_in is not None:  # The encoder hears it, and the search does not.
+            waveforms = [torch.cat([search.lead_in * loudness(samples, self.rate), samples]) for samples in waveforms]
+            skipped = round(len(search.lead_in) / self.rate * self.model.frame_rate)
+        padded, lengths = pad_rows(waveforms)
         with explaining_memory_errors("a batch of audio", self._remedy(search)), self.precision.context(self.device):
-            encoded, lengths = self.model.encode(waveforms.to(self.device, non_blocking=True), lengths)
+            encoded, lengths = self.model.encode(padded.to(self.device, non_blocking=True), lengths)
+            if skipped:  # A piece of a few samples may add no frame of its own.
+                encoded, lengths = encoded[:, min(skipped, encoded.shape[1] - 1) :], (lengths - skipped).clamp(min=1)
             (greedy,) = self._transcripts([search.greedy(encoded, lengths)], pieces)
         rows = zip(pieces, encoded, lengths.tolist(), are_finite(encoded), greedy, strict=True)
         return [Heard(piece, frames[:count], finite, search, text) for piece, frames, count, finite, text in rows]

@@ -13,11 +13,12 @@ from asr_app.audio.folders import audio_files
 from asr_app.checkpoint.int8_cache import load_in
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.search import GivenHotwords, Search
-from asr_app.errors import UserError
+from asr_app.errors import UserError, require_choice
 from asr_app.hardware.devices import choose_device
 from asr_app.paths import user_path
+from asr_app.recognition.channels import merged
 from asr_app.recognition.listener import WHOLE_SECONDS, Listener, Piece, recognition_precision
-from asr_app.recognition.samples import Samples, Source, blocks_of, is_source, lasts_longer
+from asr_app.recognition.samples import Samples, Source, channels_of, is_source, lasts_longer
 from asr_app.recognition.streaming.stream import Stream, advance_streams
 from asr_app.recognition.transcript import Transcript, join
 
@@ -39,11 +40,15 @@ class _Job:
     """One input, whose pieces share batches with those of its neighbours."""
 
     audio: Path | None
-    parts: list[Transcript] = field(default_factory=list)
+    is_separate: bool
+    parts: list[list[Transcript]] = field(default_factory=list)  # Of each channel, or of their mix.
     error: UserError | None = None
 
     def result(self) -> Transcript | UserError:
-        return self.error or replace(join(self.parts), audio=self.audio)
+        if self.error is not None:
+            return self.error
+        channels = [replace(join(parts), audio=self.audio) for parts in self.parts]
+        return replace(merged(channels), audio=self.audio) if self.is_separate else channels[0]
 
 
 class Recognizer:
@@ -83,7 +88,12 @@ class Recognizer:
         return cls(Listener(stored, chosen, arithmetic, batch_seconds), search)
 
     def transcribe(
-        self, paths_or_arrays: Source | Iterable[Source], sample_rate: int | None = None, hotwords: GivenHotwords = ()
+        self,
+        paths_or_arrays: Source | Iterable[Source],
+        sample_rate: int | None = None,
+        hotwords: GivenHotwords = (),
+        *,
+        channels: str = "mix",
     ) -> list[Transcript]:
         """One transcript for each file or array. A folder stands for the audio files below it, in order of name.
 
@@ -92,13 +102,14 @@ class Recognizer:
         Args:
             sample_rate: Of the arrays, which hold floats at full scale 1, or int16.
             hotwords: Words or phrases for beam search to favour, a mapping of them to weights, or a file's `Path`.
+            channels: "separate" hears each channel by itself, and merges their words by time.
 
         Raises:
             TranscriptionError: After all the other inputs are done, if any could not be read.
         """
         given: Any = [paths_or_arrays] if is_source(paths_or_arrays) else paths_or_arrays
         sources = (found for source in given for found in _expanded(source))
-        return _unless_failed(list(self.transcribe_each(sources, sample_rate, hotwords)))
+        return _unless_failed(list(self.transcribe_each(sources, sample_rate, hotwords, channels=channels)))
 
     def stream(
         self, hotwords: GivenHotwords = (), *, silence_seconds: float | None = None, max_seconds: float | None = None
@@ -109,12 +120,6 @@ class Recognizer:
             silence_seconds: So long with no token ends an utterance, which the stream then gives and forgets.
             max_seconds: So does this length, between two words.
         """
-        if not self._listener.model.encoder.streaming:
-            raise UserError("this model cannot stream, as it looks ahead; train one with model.streaming=true")
-        if weight := self._search.config.ctc_weight:
-            raise UserError(
-                f"a stream cannot search with decoding.ctc_weight={weight}, which needs the whole utterance; use 0"
-            )
         return Stream(self._listener, self._search.with_hotwords(hotwords), silence_seconds, max_seconds)
 
     def accept(self, pieces: Mapping[Stream, Samples | None], sample_rate: int) -> list[Transcript]:
@@ -128,24 +133,33 @@ class Recognizer:
         return _unless_failed(advance_streams(pieces, sample_rate))
 
     def transcribe_each(
-        self, sources: Iterable[Source], sample_rate: int | None = None, hotwords: GivenHotwords = ()
+        self,
+        sources: Iterable[Source],
+        sample_rate: int | None = None,
+        hotwords: GivenHotwords = (),
+        *,
+        channels: str = "mix",
     ) -> Iterator[Transcript | UserError]:
         """Yields results in order, as they are ready. At most one batch of audio is held."""
+        require_choice("channels", channels, ("mix", "separate"))
         listener, search = self._listener, self._search.with_hotwords(hotwords)
         jobs: dict[int, _Job] = {}
 
         def pieces() -> Iterator[Piece]:
             for number, source in enumerate(sources):
-                job = jobs[number] = _Job(Path(source) if isinstance(source, str | os.PathLike) else None)
+                path = Path(source) if isinstance(source, str | os.PathLike) else None
+                job = jobs[number] = _Job(path, channels == "separate")
                 try:
-                    yield from self._pieces(job, number, blocks_of(source, sample_rate, listener.rate), search)
+                    for channel, blocks in enumerate(channels_of(source, sample_rate, listener.rate, job.is_separate)):
+                        job.parts.append([])
+                        yield from (replace(p, channel=channel) for p in self._pieces(job, number, blocks, search))
                 except UserError as error:
                     job.error = error
 
         for batch in listener.hear(pieces(), search):
             for heard, transcript in zip(batch, listener.read(batch, search), strict=True):
                 job = jobs[heard.piece.recording]
-                job.parts.append(transcript)
+                job.parts[heard.piece.channel].append(transcript)
                 if not heard.is_finite:
                     job.error = listener.overflow(job.audio or "the audio")
             yield from (jobs.pop(number).result() for number in list(jobs) if number < batch[-1].piece.recording)
@@ -160,7 +174,7 @@ class Recognizer:
                 stream = Stream(listener, search)
                 for samples in blocks:
                     stream.accept(samples, listener.rate)
-                job.parts.append(stream.finish())
+                job.parts[-1].append(stream.finish())
                 return []
         return listener.pieces(number, blocks, search)
 

@@ -7,9 +7,8 @@ import numbers
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
@@ -27,6 +26,7 @@ from asr_app.paths import user_path
 Samples = np.ndarray | Tensor
 Encoded = bytes | bytearray | memoryview
 Source = str | os.PathLike[str] | Encoded | IO[bytes] | Samples
+Mix = Callable[[np.ndarray], np.ndarray]  # (frames, channels) -> (frames,)
 
 _BLOCK = 1 << 20
 _MOST_BYTES_HELD = 1 << 26  # A longer upload waits on the disk.
@@ -39,15 +39,45 @@ def is_source(given: object) -> bool:
     return isinstance(given, str | os.PathLike | Encoded | Samples) or hasattr(given, "read")
 
 
-def blocks_of(source: Source, rate: int | None, model_rate: int) -> Iterator[Tensor]:
+def channels_of(source: Source, rate: int | None, model_rate: int, is_separate: bool) -> Iterator[Iterator[Tensor]]:
+    """The blocks of each channel, or of their mix. Each must be read before the next is asked for."""
+    if not is_separate:
+        yield blocks_of(source, rate, model_rate)
+        return
+    if hasattr(source, "read"):  # It is read once for each channel.
+        _copy(cast(IO[bytes], source), contents := io.BytesIO())
+        source = contents.getbuffer()
+    channel, count = 0, 1
+
+    def pick(block: np.ndarray) -> np.ndarray:
+        nonlocal count
+        count = block.shape[1]
+        return np.ascontiguousarray(block[:, channel])
+
+    while channel < count:
+        yield blocks_of(source, rate, model_rate, pick)
+        channel += 1
+
+
+def blocks_of(source: Source, rate: int | None, model_rate: int, mix: Mix | None = None) -> Iterator[Tensor]:
     """Mono fp32 at the model's rate. `rate` is that of an array."""
+    mix = mix or Downmix()
     if isinstance(source, str | os.PathLike):
-        return _file_blocks(user_path(source), model_rate)
-    if isinstance(source, Encoded):
-        return _decoded_blocks(Decoder(io.BytesIO(source), "the audio in bytes"), model_rate)
-    if isinstance(source, Samples) or not hasattr(source, "read"):
-        return _array_blocks(to_mono(cast(Samples, source)), Resampler(checked_rate(rate), model_rate))
-    return _open_file_blocks(source, model_rate)
+        if (path := user_path(source)).is_dir():  # Any other folder has been replaced by its files.
+            raise UserError(f"{path} holds no audio files")
+        with AudioFile(path).open() as decoder:
+            yield from _decoded_blocks(decoder, model_rate, mix)
+    elif isinstance(source, Encoded):
+        yield from _decoded_blocks(Decoder(io.BytesIO(source), "the audio in bytes"), model_rate, mix)
+    elif isinstance(source, Samples) or not hasattr(source, "read"):
+        samples = to_mono(cast(Samples, source), mix)
+        resampler = Resampler(checked_rate(rate), model_rate)
+        yield from map(resampler.accept, samples.split(_BLOCK))
+        yield resampler.finish()
+    else:  # It is copied, since it may not seek, and MP4 often has its index last.
+        with tempfile.SpooledTemporaryFile(_MOST_BYTES_HELD) as copy:
+            name = _copy(source, copy)
+            yield from _decoded_blocks(Decoder(copy, name), model_rate, mix)
 
 
 def lasts_longer(blocks: Iterable[Tensor], count: int) -> tuple[bool, Iterator[Tensor]]:
@@ -69,11 +99,8 @@ def checked_rate(rate: object) -> int:
     return int(float(rate))
 
 
-def to_mono(samples: Samples, downmix: Downmix | None = None) -> Tensor:
-    """Takes floats at full scale 1, or int16. Of two axes, the shorter is the channels.
-
-    The pieces of one recording share a `downmix`.
-    """
+def to_mono(samples: Samples, mix: Mix) -> Tensor:
+    """Takes floats at full scale 1, or int16. Of two axes, the shorter is the channels."""
     if isinstance(samples, Tensor):
         samples = samples.detach().cpu()
         samples = (samples.float() if samples.is_floating_point() else samples).numpy()
@@ -87,7 +114,7 @@ def to_mono(samples: Samples, downmix: Downmix | None = None) -> Tensor:
         return torch.zeros(0, dtype=torch.float32)
     values = samples.astype(np.float32, order="C") / np.float32(32768 if samples.dtype == np.int16 else 1)
     if values.ndim == 2:
-        values = (downmix or Downmix())(values if values.shape[1] <= values.shape[0] else values.T)
+        values = mix(values if values.shape[1] <= values.shape[0] else values.T)
     checked = _finite(values, "the array")
     if (peak := max(values.max(), -values.min())) > _HIGHEST_PEAK:
         raise UserError(f"floats must have a full scale of 1, but these reach {peak:.0f}; divide 16-bit ones by 32768")
@@ -100,41 +127,29 @@ def _finite(values: np.ndarray, name: object) -> Tensor:
     return torch.from_numpy(values)
 
 
-def _array_blocks(samples: Tensor, resampler: Resampler) -> Iterator[Tensor]:
-    yield from map(resampler.accept, samples.split(_BLOCK))
-    yield resampler.finish()
-
-
-def _file_blocks(path: Path, model_rate: int) -> Iterator[Tensor]:
-    if path.is_dir():  # Any other folder has been replaced by its files.
-        raise UserError(f"{path} holds no audio files")
-    with AudioFile(path).open() as decoder:
-        yield from _decoded_blocks(decoder, model_rate)
-
-
-def _open_file_blocks(file: IO[bytes], model_rate: int) -> Iterator[Tensor]:
-    """From its position to its end. It is copied, since it may not seek, and MP4 often has its index last."""
+def _copy(file: IO[bytes], copy: IO[bytes]) -> str:
+    """From its position to its end. Gives its name."""
     name = file.name if isinstance(getattr(file, "name", None), str) else "the open file"
     if inspect.iscoroutinefunction(file.read):
         raise UserError(f"{name} is read asynchronously; give the bytes of `await file.read()`")
-    with tempfile.SpooledTemporaryFile(_MOST_BYTES_HELD) as copy:
-        try:
-            shutil.copyfileobj(file, copy)
-        except (TypeError, UnicodeError):
-            raise UserError(f"{name} is open as text; open it with 'rb'") from None
-        except (OSError, ValueError) as error:
-            raise UserError(f"{name} cannot be read: {error}") from None
-        if not copy.tell():
-            raise UserError(f"{name} is empty, or was read to its end already; if so, seek(0) first")
-        yield from _decoded_blocks(Decoder(copy, name), model_rate)
+    try:
+        shutil.copyfileobj(file, copy)
+    except (TypeError, UnicodeError):
+        raise UserError(f"{name} is open as text; open it with 'rb'") from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"{name} cannot be read: {error}") from None
+    if not copy.tell():
+        raise UserError(f"{name} is empty, or was read to its end already; if so, seek(0) first")
+    return name
 
 
-def _decoded_blocks(decoder: Decoder, model_rate: int) -> Iterator[Tensor]:
-    resampler, downmix, frames = None, Downmix(), 0
+def _decoded_blocks(decoder: Decoder, model_rate: int, mix: Mix) -> Iterator[Tensor]:
+    resampler, frames = None, 0
     with closing(decoder.blocks()) as blocks:
         for block in blocks:
-            resampler, frames = resampler or Resampler(decoder.rate, model_rate), frames + len(block)
-            yield resampler.accept(_finite(downmix(block), decoder.name))
+            resampler = resampler or Resampler(decoder.rate, model_rate)
+            frames += len(block)
+            yield resampler.accept(_finite(mix(block), decoder.name))
     if resampler is None:
         raise UserError(f"{decoder.name} has no audio")
     if decoder.truncated:

@@ -24,6 +24,7 @@ class Word:
     start: float  # Seconds.
     end: float
     confidence: float  # From 0 to 1.
+    channel: int | None = None  # From 1, if the channels were heard separately.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Transcript:
     # From a stream.
     pending_words: int = 0  # So many of the last words may yet change. The others are final.
     ended: tuple["Transcript", ...] = ()  # The utterances that have ended since its last result.
+    # If they were heard separately.
+    channels: tuple["Transcript", ...] = ()
 
 
 class Detokenizer:

@@ -4,6 +4,7 @@ robustness  its word errors on altered speech
 batch       the speed of streams, one at a time and in batches
 wer         the WER of streams, and whether their text is that of `transcribe`
 live        the corpus joined into one live recording: its WER, and whether a stream slows down or grows
+pace        the same recording as from a microphone: whether a stream keeps up, and its WER beside the offline one
 """
 
 import argparse
@@ -26,7 +27,7 @@ from asr_app.corpus.splits import load_splits, load_test_set
 from asr_app.metrics import word_errors
 
 RATE, BATCH, CHUNKS = 16000, 32, 12
-PARTS = ["robustness", "batch", "wer", "live"]
+PARTS = ["robustness", "batch", "wer", "live", "pace"]
 Change = Callable[[np.ndarray], np.ndarray]
 
 
@@ -109,10 +110,38 @@ def stream_wer(recognizer: Recognizer, audio: list[np.ndarray], references: list
     print(f"Through streams: WER {word_errors(texts, references).rate:.2%}; {equal} equal to transcribe's")
 
 
-def live_recording(recognizer: Recognizer, audio: list[np.ndarray], references: list[str], chunk: int) -> None:
+def with_pauses(audio: list[np.ndarray]) -> np.ndarray:
     """Each utterance is followed by a second of its own quietest sound."""
     pauses = (np.resize(min(np.array_split(each, len(each) // 800), key=np.var), RATE) for each in audio)
-    joined = np.concatenate([part for pair in zip(audio, pauses, strict=True) for part in pair])
+    return np.concatenate([part for pair in zip(audio, pauses, strict=True) for part in pair])
+
+
+def pace(recognizer: Recognizer, samples: np.ndarray, errors: Callable[[str], int]) -> None:
+    """The clock is simulated: audio arrives each 0.1 s, and waits while the stream is busy."""
+    stream, texts = recognizer.stream(silence_seconds=1, max_seconds=20), []
+    shown, clock, shown_at, busy, lag, gap = Transcript("", 0), 0.0, 0.0, 0.0, 0.0, 0.0
+    for count, piece in enumerate(np.split(samples, range(RATE // 10, len(samples), RATE // 10)), 1):
+        began = time.perf_counter()
+        found = stream.accept(piece, RATE)
+        seconds = time.perf_counter() - began
+        busy += seconds
+        clock = max(clock, count / 10) + seconds
+        lag = max(lag, clock - count / 10)
+        texts += [each.text for each in found.ended]
+        if found != shown or not found.text:
+            gap = max(gap, clock - shown_at) if shown.text else gap
+            shown, shown_at = found, clock
+    last = stream.finish()
+    text = " ".join([*texts, *(each.text for each in last.ended), last.text])
+    print(
+        f"{len(samples) / RATE:.0f} s live: busy {busy * RATE / len(samples):.0%} of the time, at most {lag:.1f} s "
+        f"behind, a new text at least every {gap:.1f} s; {errors(text)} errors, and offline "
+        f"{errors(recognizer.transcribe(samples, RATE)[0].text)}"
+    )
+
+
+def live_recording(recognizer: Recognizer, audio: list[np.ndarray], references: list[str], chunk: int) -> None:
+    joined = with_pauses(audio)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     ended, ratio = live(recognizer, joined, chunk)
     grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
@@ -130,6 +159,7 @@ def main() -> None:
     parser.add_argument("--an4-valid", action="store_true", help="the corpus is AN4; take its validation set")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--search", choices=["greedy", "beam"], help="by default the checkpoint's")
+    parser.add_argument("--precision")
     parser.add_argument("--utterances", type=int)
     parser.add_argument("--chunk-seconds", type=float, default=0.64, help="of the audio that a stream gets at a time")
     parser.add_argument("--repeats", type=int, default=1, help="of the corpus, in the live recording")
@@ -142,7 +172,7 @@ def main() -> None:
     normalizer = load_checkpoint(options.checkpoint).normalizer
     audio = [load_audio(utterance.audio, RATE).numpy() for utterance in utterances]
     references = [normalizer(utterance.text) for utterance in utterances]
-    recognizer = Recognizer.load(options.checkpoint, "cpu", decoding=options.search)
+    recognizer = Recognizer.load(options.checkpoint, "cpu", options.precision, decoding=options.search)
     chunk = round(options.chunk_seconds * RATE)
     print(f"{len(audio)} utterances, {torch.get_num_threads()} threads")
     if "robustness" in options.parts:
@@ -153,6 +183,10 @@ def main() -> None:
         stream_wer(recognizer, audio, references)
     if "live" in options.parts:
         live_recording(recognizer, audio * options.repeats, references * options.repeats, chunk)
+    if "pace" in options.parts:
+        said = " ".join(references)
+        print(f"{len(said.split())} words")
+        pace(recognizer, with_pauses(audio), lambda text: word_errors([normalizer(text)], [said]).errors)
 
 
 if __name__ == "__main__":

@@ -69,6 +69,12 @@ def test_each_utterance_is_printed_before_the_next_is_read(live, contents, overr
     assert read < 0.6
 
 
+def test_a_model_that_looks_ahead_is_live_too(live, tone_model):
+    status, lines, _, read = live(encoded(recording()), f"checkpoint={tone_model}")
+    assert (status, lines) == (0, SAID)
+    assert read < 0.8
+
+
 def test_subtitles_and_json_go_on_from_one_utterance_to_the_next(live):
     assert live(encoded(recording(), format="FLAC"), "format=srt")[1][::4] == ["1", "2"]
     assert live(encoded(recording()), "format=vtt")[1][::3] == ["WEBVTT", *SAID]

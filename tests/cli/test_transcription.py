@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import soundfile
 
@@ -99,3 +100,22 @@ def test_export_lists_the_files_that_it_wrote(use, tmp_path):
     assert status == 0
     assert out.split() == [f"served/{name}" for name in ("encoder.onnx", "decoder.onnx", "joiner.onnx", "tokens.txt")]
     assert all((tmp_path / name).stat().st_size for name in out.split())
+
+
+def test_each_channel_is_heard_by_itself_and_the_turns_are_merged_by_time(use, tmp_path):
+    stereo = np.random.default_rng(0).normal(0, 0.002, (7 * 16000, 2))
+    for channel, seconds, text in ((1, 0, "do re"), (0, 2, "mi fa mi"), (1, 2.4, "do"), (0, 5.5, "re")):
+        samples = speak(text)[0]
+        stereo[int(seconds * 16000) :, channel][: len(samples)] = samples
+    soundfile.write(tmp_path / "call.wav", stereo, 16000)
+
+    def printed(format, audio="call.wav"):
+        return use(f"audio={audio}", "channels=separate", f"format={format}")[1].splitlines()
+
+    assert printed("text") == ["2\tdo re", "1\tmi fa mi", "2\tdo", "1\tre"]
+    assert printed("text", "[call.wav,calls/a.wav]")[3:] == ["call.wav\t1\tre", "calls/a.wav\t1\tdo re"]
+    assert printed("srt")[2::4] == ["[2] do re", "[1] mi fa mi", "[2] do", "[1] re"]
+    assert [line.split()[1] for line in printed("ctm")] == list("1111222")
+    row = json.loads(printed("json")[0])
+    assert (row["text"], row["channels"]) == ("do re mi fa mi do re", ["mi fa mi re", "do re do"])
+    assert [word["channel"] for word in row["words"]] == [2, 2, 1, 2, 1, 1, 1]

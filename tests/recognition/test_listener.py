@@ -91,9 +91,10 @@ def test_a_word_that_is_imagined_in_background_is_not_written_but_a_faint_real_o
     checkpoint.weights["joiner.output.bias"][checkpoint.tokenizer.pieces().index("a")] = 99  # It always hears a word.
     recognizer = Recognizer(like_parakeet(checkpoint), DecodingConfig(max_symbols_per_frame=1))
     hum = 0.01 * torch.sin(torch.arange(RATE) * 2 * torch.pi * 300 / RATE) + hiss(1, 1e-4)
-    background = [hiss(0.03), hiss(0.19), hum, torch.cat([hiss(0.2), hiss(0.3, 0.02), hiss(0.2)]), torch.zeros(900)]
-    found = recognizer.transcribe([*background, spoken()[:6000] / 100], RATE)
-    assert [bool(each.text) for each in found] == [False] * 5 + [True]
+    background = [hiss(0.03), hiss(0.19), hum, torch.cat([hiss(0.2), hiss(0.3, 0.008), hiss(0.2)]), hiss(1, 0.05)]
+    whisper = torch.cat([hiss(0.2), hiss(0.3, 0.05), hiss(0.2)])
+    found = recognizer.transcribe([*background, spoken()[:6000] / 100, whisper], RATE)
+    assert [bool(each.text) for each in found] == [False] * 5 + [True] * 2
 
 
 @pytest.mark.parametrize("noise", [0, 0.5])

@@ -260,3 +260,11 @@ def test_it_imports_neither_lightning_nor_hydra(tone_model):
     )
     loaded = subprocess.check_output([sys.executable, "-c", code, tone_model], text=True).split()
     assert {"torch", "lightning", "pytorch_lightning", "hydra", "omegaconf"} & set(loaded) == {"torch"}
+
+
+def test_any_kind_of_input_gives_its_channels_separately(recognizer):
+    stereo = np.stack([speak("do re")[0], speak("mi fa")[0]])
+    soundfile.write(file := io.BytesIO(), stereo.T, 16000, format="WAV")
+    file.seek(0)
+    found = recognizer.transcribe([stereo, file.getvalue(), file, stereo[0]], 16000, channels="separate")
+    assert [texts(each.channels) for each in found] == [["do re", "mi fa"]] * 3 + [["do re"]]

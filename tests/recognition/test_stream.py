@@ -79,11 +79,7 @@ def test_a_streaming_encoder_does_not_look_past_its_chunk():
     assert torch.isclose(first, second, atol=1e-6).all(1).tolist() == [True] * 8 + [False] * 8
 
 
-def test_what_cannot_stream_says_so(tone_model, streaming_tone_model):
-    with pytest.raises(UserError, match=r"cannot stream.*model.streaming=true"):
-        Recognizer.load(tone_model).stream()
-    with pytest.raises(UserError, match=r"ctc_weight=0.3, which needs the whole utterance"):
-        Recognizer.load(streaming_tone_model, decoding={"ctc_weight": 0.3}).stream()
+def test_what_cannot_stream_says_so(streaming_tone_model):
     with pytest.raises(UserError, match="silence_seconds must be a positive number"):
         Recognizer.load(streaming_tone_model).stream(silence_seconds=0)
     with pytest.raises(UserError, match="normalization=global"):

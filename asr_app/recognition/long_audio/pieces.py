@@ -32,11 +32,11 @@ class Cutter:
                 spans, cut = self.first_cut(held)
                 yield from ((start + first, self.conditioned(held[first:last])) for first, last in spans)
                 held, start = held[cut:], start + cut
-        yield from ((start + first, self.conditioned(held[first:last])) for first, last in self._sounds(held))
+        yield from ((start + first, self.conditioned(held[first:last])) for first, last in self.sounds(held))
 
     def first_cut(self, samples: Tensor) -> tuple[list[Span], int]:
         """Of more than `most` samples: the pieces that no later audio can change, and where the rest begins."""
-        spans = self._sounds(samples[: self.most])
+        spans = self.sounds(samples[: self.most])
         if spans == [(0, self.most)]:
             cut = longest_pause(samples[: self.most], self._rate)
             return [(0, cut)], cut
@@ -48,7 +48,7 @@ class Cutter:
     def conditioned(self, samples: Tensor) -> Tensor:
         return samples.clone() if self._levels is None else self._levels.imposed_on(samples, self._rate)
 
-    def _sounds(self, samples: Tensor) -> list[Span]:
+    def sounds(self, samples: Tensor) -> list[Span]:
         return sounds(samples, self._rate, self._keeps_zeros, self._silences) if len(samples) else []
 
 

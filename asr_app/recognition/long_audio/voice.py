@@ -13,14 +13,17 @@ from asr_app.recognition.long_audio.silence import Span
 _FRAME_RATE = 100
 _PITCHES, _BAND = (70, 400), (250, 3400)  # In Hz. Rumble lies below the band, and would pass for a pitch.
 _PERIODIC = 0.28  # Room tone seldom reaches it, and a word does even in noise at 5 dB.
-_FAINT = 0.03  # Of full scale.
+_FAINT, _LOUD = 0.01, 0.08  # Of full scale. Speech lies between.
 _QUIET = 0.1  # Of a piece's loudness.
 _LEAST_VOICE, _REACH, _MARGIN = 8, 60, 30  # In frames: of missed speech; from a word to its pause; around a voice.
 
 
 def is_background(samples: Tensor, rate: int) -> bool:
-    """Faint, and with no voice: room tone, hum, a breath or a click."""
-    return loudness(samples, rate) < _FAINT and not _voiced(samples, rate).any()
+    """Room tone, hum, hiss, a breath or a click. It has no voice, and is too faint or too even to be a whisper."""
+    level = loudness(samples, rate)
+    if level >= _LOUD or _voiced(samples, rate).any():
+        return False
+    return level < _FAINT or all(part.std(correction=0) > _QUIET * level for part in samples.split(rate // 20)[:-1])
 
 
 def unheard(samples: Tensor, rate: int, words: Sequence[tuple[float, float]]) -> Iterator[Span]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from asr_app.outputs import json_line, one_line
+from asr_app.outputs import json_line, one_line, spreadsheet_cell
+from asr_app.recognition.channels import turns
 from asr_app.recognition.output.subtitles import cues
 from asr_app.recognition.transcript import Transcript
 
@@ -16,13 +17,17 @@ _SRT_MARKUP = re.compile(r"<(?=.*>)|&(?=#?\w+;)|\{(?=\\|\w:)|\\(?=[Nnh])|--(?=>)
 
 
 def _text(_: Path, transcript: Transcript) -> str:
+    if transcript.channels:
+        return "".join(f"{channel}\t{spreadsheet_cell(text)}\n" for channel, text in turns(transcript.channels))
     return one_line(transcript.text) + "\n"
 
 
 def _json(audio: Path, transcript: Transcript) -> str:
     alternatives = [{"text": other.text, "score": other.score} for other in transcript.alternatives]
     fields = {"audio": str(audio), "text": transcript.text, "score": transcript.score}
-    return json_line(fields | {"words": list(map(asdict, transcript.words)), "alternatives": alternatives})
+    words = [{key: value for key, value in asdict(word).items() if value is not None} for word in transcript.words]
+    channels = {"channels": [each.text for each in transcript.channels]} if transcript.channels else {}
+    return json_line(fields | {"words": words, "alternatives": alternatives} | channels)
 
 
 def ctm_name(audio: Path) -> str:
@@ -33,8 +38,9 @@ def ctm_name(audio: Path) -> str:
 def _ctm(audio: Path, transcript: Transcript) -> str:
     name = ctm_name(audio)
     return "".join(
-        f"{name} 1 {word.start:.2f} {word.end - word.start:.2f} {one_line(word.text)} {word.confidence:.2f}\n"
-        for word in transcript.words
+        f"{name} {channel} {word.start:.2f} {word.end - word.start:.2f} {one_line(word.text)} {word.confidence:.2f}\n"
+        for channel, each in enumerate(transcript.channels or [transcript], 1)
+        for word in each.words
     )
 
 
@@ -48,9 +54,10 @@ def _vtt(_: Path, transcript: Transcript) -> str:
 
 
 def _blocks(transcript: Transcript, decimal_mark: str, escaped: Callable[[str], str]) -> Iterator[str]:
-    for cue in cues(transcript):
+    by_channel = [(cue, f"[{number}] ") for number, each in enumerate(transcript.channels, 1) for cue in cues(each)]
+    for cue, label in sorted(by_channel) or [(cue, "") for cue in cues(transcript)]:
         times = f"{_clock(cue.start)} --> {_clock(cue.end)}".replace(".", decimal_mark)
-        yield f"{times}\n{escaped(chr(10).join(map(one_line, cue.lines)))}\n\n"
+        yield f"{times}\n{label}{escaped(chr(10).join(map(one_line, cue.lines)))}\n\n"
 
 
 def _clock(seconds: float) -> str:

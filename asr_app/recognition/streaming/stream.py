@@ -12,7 +12,8 @@ from asr_app.decoding.search import Search
 from asr_app.errors import UserError
 from asr_app.recognition.listener import Listener
 from asr_app.recognition.samples import Samples, checked_rate, to_mono
-from asr_app.recognition.streaming.utterances import Endpoints, Utterances, decode_chunks
+from asr_app.recognition.streaming.chunks import Chunks, Endpoints, decode_chunks
+from asr_app.recognition.streaming.passes import Passes
 from asr_app.recognition.transcript import Transcript
 
 
@@ -24,7 +25,9 @@ class Stream:
     ) -> None:
         endpoints = Endpoints(_seconds("silence_seconds", silence_seconds), _seconds("max_seconds", max_seconds))
         self.listener = listener
-        self.utterances = Utterances(listener, search, endpoints)
+        # A CTC weight within the search needs the whole utterance.
+        keeps_caches = listener.model.encoder.streaming and not search.config.ctc_weight
+        self.utterances = (Chunks if keeps_caches else Passes)(listener, search, endpoints)
         self._resampler: Resampler | None = None
         self._downmix = Downmix()
         self._is_finished = False
@@ -58,15 +61,15 @@ class Stream:
 
 
 def advance_streams(pieces: Mapping[Stream, Samples | None], sample_rate: int) -> list[Transcript | UserError]:
-    """Of one model, in one batch."""
+    """Of one model. Those that work in chunks share a batch."""
     refused: dict[Stream, UserError] = {}
     for stream, samples in pieces.items():
         try:
             stream.push(samples, sample_rate)
         except UserError as error:
             refused[stream] = error
-    if going := [stream for stream in pieces if stream not in refused]:
-        decode_chunks(going[0].listener, [stream.utterances for stream in going])
+    if chunked := [stream.utterances for stream in pieces if isinstance(stream.utterances, Chunks)]:
+        decode_chunks(next(iter(pieces)).listener, chunked)
     return [refused.get(stream) or stream.utterances.result() for stream in pieces]
 
 

@@ -26,7 +26,7 @@ class Endpoints(NamedTuple):
     length: float
 
 
-class Utterances:
+class Chunks:
     """It works in whole chunks, so how the audio is cut changes nothing. It forgets an utterance that has ended."""
 
     _start: int  # The first frame of the current search.
@@ -173,7 +173,7 @@ class Utterances:
 
 
 @torch.no_grad()
-def decode_chunks(listener: Listener, streams: Sequence[Utterances]) -> None:
+def decode_chunks(listener: Listener, streams: Sequence[Chunks]) -> None:
     """Every chunk that is complete. Each round takes one chunk of each stream."""
     with listener.precision.context(listener.device):
         while ready := [stream for stream in streams if stream.encoder.is_ready and stream.error is None]:

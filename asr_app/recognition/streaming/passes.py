@@ -1,0 +1,167 @@
+"""The stream of a model that looks ahead: the current utterance is decoded again as audio arrives."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from asr_app.decoding.search import Search
+from asr_app.decoding.searches.tracks import common_length
+from asr_app.errors import UserError
+from asr_app.metrics.text import word_edits
+from asr_app.recognition.listener import Listener, Piece
+from asr_app.recognition.long_audio.silence import Span
+from asr_app.recognition.streaming.chunks import Endpoints
+from asr_app.recognition.transcript import Transcript, Word, join
+from asr_app.text.spacing import joined
+
+_STEP_SECONDS = 1.0  # Of audio, from one pass to the next.
+_BUSY = 0.8  # Passes come more seldom if they would take more than this share of real time.
+_CONTEXT_SECONDS = 1.5  # That must follow a word before it is final.
+_PAUSE_SECONDS = 0.2
+
+
+class Passes:
+    """A word is final once two passes in a row agree on it. An utterance that ends is decoded whole.
+
+    It holds at most one piece of audio. A longer utterance is cut where a recording would be.
+    """
+
+    def __init__(self, listener: Listener, search: Search, endpoints: Endpoints) -> None:
+        self._listener, self._search, self._endpoints = listener, search, endpoints
+        self._held = torch.zeros(0, dtype=torch.float32)
+        self._past = self._held  # The end of the last utterance, so that the silence after it is known for one.
+        self._arrived: list[Tensor] = []  # Since the last pass.
+        self._first = 0  # The place in the stream of the samples that are held.
+        self._awaited = _STEP_SECONDS * listener.rate  # Samples, until the next pass.
+        self._is_finished = False
+        self._before = Transcript("", 0.0)  # The current utterance, up to the samples that are held.
+        self._final: tuple[Word, ...] = ()  # These two are in the samples that are held.
+        self._pending: tuple[Word, ...] = ()
+        self._transcript = self._before
+        self._ended: list[Transcript] = []
+        self._error: UserError | None = None
+
+    def push(self, samples: Tensor, are_last: bool) -> None:
+        if self._error is None:
+            self._arrived.append(samples)
+            self._awaited = 0 if are_last else self._awaited - len(samples)
+            self._is_finished = are_last
+
+    def result(self) -> Transcript | UserError:
+        if self._awaited <= 0:
+            began = time.perf_counter()
+            self._held, self._arrived = torch.cat([self._held, *self._arrived]), []
+            try:
+                self._decode()
+            except UserError as error:
+                self._error = error
+            seconds = max((time.perf_counter() - began) / _BUSY, _STEP_SECONDS)
+            self._awaited = min(seconds * self._listener.rate, self._listener.cutter.most)
+        ended, self._ended = tuple(self._ended), []
+        return self._error or replace(self._transcript, ended=ended)
+
+    def _decode(self) -> None:
+        cutter = self._listener.cutter
+        while True:
+            is_long = len(self._held) > cutter.most
+            if not is_long or min(self._endpoints) < math.inf:
+                count = min(len(self._held), cutter.most)
+                found = self._read(self._sounds(count), self._final)
+                if cuts := list(self._cuts([*self._before.words, *found.words], self._first + count)):
+                    for cut in cuts:
+                        self._end(max(cut - self._first, 0))
+                    continue
+            if not is_long:
+                break
+            self._settle(*cutter.first_cut(self._held))
+        if self._is_finished:
+            self._transcript = join([self._before, found])
+        else:
+            self._agree(found)
+            so_far = join([replace(part, alternatives=()) for part in (self._before, found)])
+            self._transcript = replace(so_far, pending_words=len(self._pending))
+
+    def _agree(self, found: Transcript) -> None:
+        count = len(self._final)
+        agreed = common_length([[word.text for word in words] for words in (self._pending, found.words[count:-1])])
+        latest = (self._first + len(self._held)) / self._listener.rate - _CONTEXT_SECONDS
+        count += sum(word.end <= latest for word in found.words[count : count + agreed])
+        self._final, self._pending = found.words[:count], found.words[count:]
+
+    def _cuts(self, words: list[Word], count: int) -> Iterator[int]:
+        """The samples at which utterances end, given the words in the stream's first `count`. No final word follows."""
+        silence, length = self._endpoints
+        rate, kept = self._listener.rate, len(self._before.words) + len(self._final)
+        first = 0
+        for place, word in enumerate(words):
+            following = words[place + 1].start if place + 1 < len(words) else count / rate
+            if place < max(kept - 1, first):
+                continue
+            if following - word.end >= silence:
+                cut = self._quietest(word.end + silence / 4, word.end + silence)
+            elif following - words[first].start >= length:
+                earliest = max(words[first].start + length / 2, words[kept - 1].end if kept else 0)
+                cut = self._quietest(earliest, words[first].start + length)
+            else:
+                continue
+            yield cut
+            first = next((at for at in range(first + 1, len(words)) if words[at].start >= cut / rate), len(words))
+
+    def _quietest(self, low: float, high: float) -> int:
+        """The sample in the middle of the quietest pause between these times, after the first that is held."""
+        rate, half = self._listener.rate, round(_PAUSE_SECONDS * self._listener.rate / 2)
+        first, last = (min(max(round(at * rate) - self._first, 1), len(self._held)) for at in (low, max(low, high)))
+        sums = F.pad(self._held.double().square(), (half + 1, half), value=1.0).cumsum(0)
+        return self._first + first + int((sums[2 * half :] - sums[: -2 * half])[first : last + 1].argmin())
+
+    def _end(self, cut: int) -> None:
+        self._settle(self._sounds(cut), cut, ends=True)
+        if self._before.text:
+            self._ended.append(self._before)
+        self._before = Transcript("", 0.0)
+
+    def _settle(self, spans: list[Span], cut: int, ends: bool = False) -> None:
+        """Decodes these for the last time, and forgets the samples before the cut."""
+        first = self._first + cut
+        seconds = first / self._listener.rate
+        count = len(self._final) if ends else sum(word.start < seconds for word in self._final)
+        self._before = join([self._before, self._read(spans, self._final[:count])])
+        self._past = self._held[: cut * ends][-2 * self._listener.rate :].clone()
+        self._held, self._first = self._held[cut:].clone(), first
+        self._final = self._final[count:]
+        self._pending = tuple(word for word in self._pending if word.start >= seconds)
+
+    def _sounds(self, stop: int) -> list[Span]:
+        """In the samples that are held, up to `stop`."""
+        cutter, past = self._listener.cutter, len(self._past)
+        spans = cutter.sounds(torch.cat([self._past, self._held[: cutter.most]]))
+        clipped = ((max(first - past, 0), min(last - past, stop)) for first, last in spans)
+        return [(first, last) for first, last in clipped if first < last]
+
+    def _read(self, spans: list[Span], final: tuple[Word, ...]) -> Transcript:
+        listener, parts = self._listener, []
+        pieces = (Piece(0, self._first + a, listener.cutter.conditioned(self._held[a:b])) for a, b in spans)
+        for batch in listener.hear(pieces, self._search):
+            if not all(heard.is_finite for heard in batch):
+                raise listener.overflow("the stream")
+            parts += listener.read(batch, self._search)
+        return _starting_with(final, join(parts))
+
+
+def _starting_with(final: tuple[Word, ...], found: Transcript) -> Transcript:
+    """If a pass has changed its mind about final words, they take the place of those that are most like them."""
+    wanted, texts = [word.text for word in final], [word.text for word in found.words]
+    if texts[: len(wanted)] == wanted:
+        return found
+    beginnings = [" ".join(texts[:count]) for count in range(len(texts) + 1)]
+    errors = word_edits(beginnings, [" ".join(wanted)] * len(beginnings))[:, :3].sum(1).tolist()
+    earlier = sum(word.start + word.end < 2 * final[-1].end for word in found.words)
+    count = min(range(len(errors)), key=lambda count: (errors[count], abs(count - earlier)))
+    end = final[-1].end
+    words = (*final, *(replace(w, start=max(w.start, end), end=max(w.end, end)) for w in found.words[count:]))
+    return Transcript(joined(word.text for word in words), found.score, words)
