@@ -1,5 +1,6 @@
 """Fixtures that run one test on every set of kernels. Only torch and pytest are needed here."""
 
+import gc
 import logging
 import os
 from pathlib import Path
@@ -18,6 +19,12 @@ def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, and so has what it starts.
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)
+
+
+def pytest_collection_finish(session):
+    """Each full collection would walk the million objects that the imports have made."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

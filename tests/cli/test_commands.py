@@ -16,6 +16,7 @@ from tests.training.runs import ROOT
 
 SCORES = r"%WER [\d.]+ \[ \d+ / {}, \d+ ins, \d+ del, \d+ sub \]\n%CER .*\n%SER [\d.]+ \[ \d+ / {} \]\n"
 EXTRAS = r"95% confidence interval: .*\nReal-time factor: .*\n"
+HEARD = r"Not a test score: all 8 utterances .*\n"
 
 
 def python(*arguments, cwd):
@@ -62,15 +63,16 @@ def test_evaluate_takes_any_precision_a_file_and_another_set(trained, command, p
     ]
     status, out, errors = command(evaluate, *overrides, f"precision={precision}", "wer=cpu", "device=cpu")
     assert (status, f"Precision: {precision}." in errors) == (0, True)
-    assert re.fullmatch(SCORES.format(r"\d+", 8) + EXTRAS, out)
+    assert re.fullmatch(SCORES.format(r"\d+", 8) + HEARD + EXTRAS, out)
 
 
 def test_several_sets_are_scored_apart_and_together_and_saved(trained, command, tmp_path):
     sets = f"data.test=[{trained[0]}/test.jsonl,{trained[0]}/train.jsonl]"
     status, out, _ = command(evaluate, f"checkpoint={trained[0] / 'run'}", sets, "out=saved", "report=new/page.html")
-    blocks = [("test", 6, 3), ("train", r"\d+", 8), ("All sets", r"\d+", 11)]
+    test, train = SCORES.format(6, 3), SCORES.format(r"\d+", 8) + HEARD
+    blocks = {"test": test, "train": train, "All sets": test + r"Left out: 8 utterances .*\n"}
     assert status == 0
-    assert re.fullmatch("\n".join(f"== {name}\n{SCORES.format(*sizes)}{EXTRAS}" for name, *sizes in blocks), out)
+    assert re.fullmatch("\n".join(f"== {name}\n{scores}{EXTRAS}" for name, scores in blocks.items()), out)
     saved = json.loads((tmp_path / "saved" / "results.json").read_text())["sets"]
     assert {name: len(found["utterances"]) for name, found in saved.items()} == {"test": 3, "train": 8}
     assert (saved["test"]["vocabulary"]["unseen"]["words"], saved["test"]["vocabulary"]["seen"]["words"]) == (6, 0)
@@ -94,7 +96,7 @@ def test_a_sweep_gives_each_job_a_folder(trained, command, tmp_path):
         (train, "data.train=nowhere.jsonl", "nowhere.jsonl"),
         (train, "trainer.max_epoch=1", "did you mean trainer.max_epochs?"),
         (train, "precision=8-bit", "bf16-mixed"),
-        (train, "init_from=x model.joiner.width=8", "model.joiner.width has no effect"),
+        (train, "init_from=. model.joiner.width=8", "model.joiner.width has no effect"),
         (train, "--multirun trainer=ddp trainer.devices=2 trainer.accelerator=cpu", "--multirun takes one device"),
         (train, "data.test=a.jsonl", "give data.train=PATH"),
         (train, "data.valid=a.jsonl", "give data.train=PATH"),
