@@ -16,6 +16,7 @@ from asr_app.model.transducer import Transducer
 from asr_app.text.tokenizer import BLANK
 
 _WINDOW = 8  # Frames that one joiner call searches for the next label.
+_CPU_TDT_WINDOW = 2  # Durations lead over the blanks anyway, and a CPU pays for each frame.
 
 
 class _Cursor(NamedTuple):
@@ -55,6 +56,7 @@ class GreedySearch(Driver):
         self._model, self._config, self._lm = model, config, lm
         device, durations = model.joiner.output.weight.device, model.joiner.durations
         self._durations = torch.tensor(durations).to(device, non_blocking=True) if durations else None
+        self._window = _CPU_TDT_WINDOW if durations and device.type == "cpu" else _WINDOW
 
     @torch.no_grad()
     def start(self, batch: int) -> State:
@@ -67,12 +69,12 @@ class GreedySearch(Driver):
     def resume(self, encoded: Tensor, lengths: Tensor, state: State, is_last: Sequence[bool]) -> Progress:
         (batch, frames, _), device = encoded.shape, encoded.device
         # A window may run over the last item's end.
-        encoder_out = F.pad(self._model.joiner.encoder_projection(encoded).flatten(0, 1), (0, 0, 0, _WINDOW))
-        items, window = torch.arange(batch, device=device), torch.arange(_WINDOW, device=device)
+        encoder_out = F.pad(self._model.joiner.encoder_projection(encoded).flatten(0, 1), (0, 0, 0, self._window))
+        items, window = torch.arange(batch, device=device), torch.arange(self._window, device=device)
         score, skipped, *history = state
         ends = items * frames + lengths.to(device, non_blocking=True)
         cursor = _Cursor(items * frames + skipped, ends, torch.zeros_like(items), *history)
-        block = min(steps_per_block(device), frames // _WINDOW + 2)  # A stream's chunk needs few turns.
+        block = min(steps_per_block(device), frames // self._window + 2)  # A stream's chunk needs few turns.
         turns: list[tuple[Tensor, ...]] = []
         while True:
             for _ in range(block):
@@ -97,15 +99,15 @@ class GreedySearch(Driver):
         is_label = best.masked_fill_(beyond, BLANK) != BLANK
         if self._durations is None:
             found, first = is_label.max(1, keepdim=True)
-            passed, duration = first.masked_fill(~found, _WINDOW), 0 * cursor.place
+            passed, duration = first.masked_fill(~found, self._window), 0 * cursor.place
             gain = gains.masked_fill_(beyond | (window > passed), 0).sum(1)
             passed = passed.minimum((cursor.end - cursor.place)[:, None])
         else:
             sureness, choice = log_probabilities(logits[..., joiner.vocabulary :], 0.0).max(2)
             gains, frames = (gains + sureness).masked_fill_(beyond, 0), self._durations[choice]
             passed, gain = _follow_blanks(window, frames.clamp(min=1).masked_fill_(is_label | beyond, 0), gains)
-            first = passed.clamp(max=_WINDOW - 1)
-            found = is_label.gather(1, first) & (passed < _WINDOW)
+            first = passed.clamp(max=self._window - 1)
+            found = is_label.gather(1, first) & (passed < self._window)
             gain, duration = gain + (gains.gather(1, first) * found)[:, 0], (frames.gather(1, first) * found)[:, 0]
         label = (best.gather(1, first) * found)[:, 0]
         chosen = log_probs.gather(1, first[..., None].expand(-1, 1, log_probs.shape[2]))[:, 0]
@@ -133,8 +135,8 @@ class GreedySearch(Driver):
 def _follow_blanks(window: Tensor, jumps: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
     """Where the (B, window) jumps lead from the first frame, and the gains on the way. A jump of 0 stays for good."""
     targets, gains = window + jumps, gains * (jumps > 0)
-    for _ in range((_WINDOW - 1).bit_length()):  # Each round doubles the jumps that a target stands for.
-        inside, within = targets < _WINDOW, targets.clamp(max=_WINDOW - 1)
+    for _ in range((len(window) - 1).bit_length()):  # Each round doubles the jumps that a target stands for.
+        inside, within = targets < len(window), targets.clamp(max=len(window) - 1)
         targets, gains = targets.gather(1, within).where(inside, targets), gains + gains.gather(1, within) * inside
     return targets[:, :1], gains[:, 0]
 

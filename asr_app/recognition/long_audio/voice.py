@@ -43,8 +43,8 @@ def unheard(samples: Tensor, rate: int, words: Sequence[tuple[float, float]]) ->
             high -= int(levels[low:high].flip(0)[:_REACH].argmin())
         if (levels[low:high] > quiet).sum() < _LEAST_VOICE:
             continue
-        voice = low + _voiced(samples[low * size : high * size], rate).nonzero()[:, 0]
-        voice = voice[levels[voice] > quiet].tolist()
+        voiced = low + _voiced(samples[low * size : high * size], rate).nonzero()[:, 0]
+        voice: list[int] = voiced[levels[voiced] > quiet].tolist()
         if len(voice) >= _LEAST_VOICE:
             yield max(low, voice[0] - _MARGIN) * size, min(high, voice[-1] + _MARGIN) * size
 
