@@ -1,12 +1,13 @@
 """`transcribe audio=-`: a live stream from standard input."""
 
+import fcntl
 import io
 import os
 import shutil
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
@@ -19,6 +20,12 @@ from asr_app.recognition.output.formats import in_parts
 from asr_app.recognition.recognizer import Recognizer
 from asr_app.recognition.streaming.stream import Stream
 from asr_app.recognition.transcript import Transcript
+
+
+def widen_input() -> None:
+    """A recorder drops audio while its pipe is full, which takes 2 s by default. Loading or a pass may take longer."""
+    with suppress(OSError, AttributeError):  # It is no pipe, or this is not Linux.
+        fcntl.fcntl(sys.stdin, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def run_live(recognizer: Recognizer, settings: TranscriptionSettings) -> None:

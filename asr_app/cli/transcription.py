@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from asr_app.audio.folders import audio_files
-from asr_app.cli.live import run_live
+from asr_app.cli.live import run_live, widen_input
 from asr_app.cli.schemas import TranscriptionSettings
 from asr_app.corpus.config import as_list
 from asr_app.errors import UserError, require_choice
@@ -24,6 +24,7 @@ def run_transcription(settings: TranscriptionSettings, show: ShowProgress) -> No
     if settings.is_live:
         if sys.stdin is None or sys.stdin.isatty():
             raise UserError("audio=- reads standard input; pipe audio into it, as from arecord, sox or ffmpeg")
+        widen_input()
         run_live(_prepared(settings), settings)
         return
     files, names = _inputs(settings.audio)

@@ -33,6 +33,9 @@ from asr_app.text.tokenizer import Tokenizer
 
 # Where none is given, and the model has the head. Checkpoints store None, so another value would change their results.
 RERANKING_WEIGHT = 0.3
+# Among thousands of pieces with capitals, each is so unlikely that a beam would drop words. A stored language model
+# comes with a bonus that was chosen for it.
+_STYLED_BONUS = 2.0
 
 GivenHotwords = Iterable[str] | Mapping[str, float] | os.PathLike[str]
 
@@ -59,7 +62,8 @@ class Search:
         weights = weighted_phrases(self._hotwords, tokenizer, normalizer)
         self.lm: Scorer | None = None  # All that guides greedy search.
         if self._ngrams is not None and config.lm_weight:
-            self.lm = LanguageModel(self._ngrams, config.lm_weight / self._lead, config.lm_bonus, device)
+            bonus = config.lm_bonus + _STYLED_BONUS * (model.traits.is_styled and config.lm != STORED)
+            self.lm = LanguageModel(self._ngrams, config.lm_weight / self._lead, bonus, device)
         self.lead_in: Tensor | None = None
         if config.language is not None:
             self.lm = language = Language(config.language, model, tokenizer.piece_bytes(), weights, self.lm)

@@ -1,3 +1,4 @@
+import fcntl
 import io
 import json
 import os
@@ -9,6 +10,7 @@ import pytest
 import soundfile
 
 from asr_app import transcribe
+from asr_app.cli.live import widen_input
 from tests.tones import speak
 
 SAID = ["do re", "fa mi do"]
@@ -73,6 +75,15 @@ def test_a_model_that_looks_ahead_is_live_too(live, tone_model):
     status, lines, _, read = live(encoded(recording()), f"checkpoint={tone_model}")
     assert (status, lines) == (0, SAID)
     assert read < 0.8
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can widen a pipe")
+def test_the_pipe_holds_half_a_minute_while_the_model_is_busy(monkeypatch):
+    reading, writing = os.pipe()
+    with os.fdopen(reading) as stdin, os.fdopen(writing, "w"):
+        monkeypatch.setattr(sys, "stdin", stdin)
+        widen_input()
+        assert fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ) > 30 * 16000 * 2
 
 
 def test_subtitles_and_json_go_on_from_one_utterance_to_the_next(live):
