@@ -17,7 +17,10 @@ class Predictor(nn.Module, ABC):
 
     def __init__(self, config: PredictorConfig, vocabulary: int) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(vocabulary, config.width)
+        table = torch.empty(vocabulary, config.width)
+        if not table.is_meta:  # There, drawing numbers would import torch's compiler, which takes seconds.
+            nn.init.normal_(table)
+        self.embedding = nn.Embedding.from_pretrained(table, freeze=False)
         self.dropout = nn.Dropout(config.dropout)
 
     @abstractmethod
@@ -80,8 +83,16 @@ class LstmPredictor(Predictor):
         return self.lstm.weight_hh_l0.new_zeros((batch, 2, self.lstm.num_layers, self.lstm.hidden_size))
 
     def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        output, state = self._read(tokens[:, None], state)
-        return output[:, 0], state
+        if tokens.device.type != "cpu" or torch.compiler.is_exporting():
+            output, state = self._read(tokens[:, None], state)
+            return output[:, 0], state
+        with torch.autocast("cpu", enabled=False):  # Cell by cell, as oneDNN's LSTM lays out its weights at each call.
+            embedded = self.dropout(self.embedding(tokens))
+            output, states = embedded.to(state.dtype), []
+            for before, weights in zip(state.unbind(2), self.lstm.all_weights, strict=True):
+                output, cell = torch.lstm_cell(output, before.unbind(1), *weights)
+                states.append(torch.stack([output, cell], 1))
+            return self.dropout(output).to(embedded.dtype), torch.stack(states, 2)
 
     def _read(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         # The recurrence runs in the weights' dtype. Autocast would give it fp16 on a GPU even when asked for bf16,
