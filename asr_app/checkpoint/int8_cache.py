@@ -26,8 +26,8 @@ from asr_app.paths import cache_folder, user_path
 log = logging.getLogger(__name__)
 
 INT8 = "int8"
-_VERSION = 1  # Of the rounding, and of what an entry holds.
-_CODES_FILE = "codes.npz"
+_VERSION = 2  # Of the rounding, and of what an entry holds.
+_CODES_FILE = "codes.zip"
 
 
 def int8_precision(device: torch.device) -> Precision:
@@ -77,11 +77,15 @@ def _digest(value: object) -> str:
 
 
 def _read(entry: Path) -> Checkpoint:
-    """The codes are read one by one, and not mapped: the pages of a mapping would stay beside the packed copies."""
+    """Nothing stays mapped, as the file's pages would count as memory beside the model's copies of them."""
     checkpoint = load_checkpoint(entry)
-    with (entry / _CODES_FILE).open("rb") as file, np.load(file) as archive:
-        codes = {name: packed(torch.from_numpy(archive[name])) for name in archive}
-    return replace(checkpoint, weights=checkpoint.weights | codes)
+    checkpoint = replace(checkpoint, weights={name: weight.clone() for name, weight in checkpoint.weights.items()})
+    with zipfile.ZipFile(entry / _CODES_FILE) as archive:
+        for member in archive.namelist():
+            name, rows = member.split("/")
+            codes = np.frombuffer(archive.read(member), np.int8).reshape(int(rows), -1)
+            checkpoint.weights[name] = packed(torch.tensor(codes))
+    return checkpoint
 
 
 def _write(checkpoint: Checkpoint, entry: Path) -> None:
@@ -92,7 +96,9 @@ def _write(checkpoint: Checkpoint, entry: Path) -> None:
     others = {name: weight for name, weight in checkpoint.weights.items() if name not in codes}
     with tempfile.TemporaryDirectory(".partial", dir=entry.parent) as temporary:
         scratch = Path(temporary)
-        np.savez(scratch / _CODES_FILE, **codes)
+        with zipfile.ZipFile(scratch / _CODES_FILE, "w") as archive:
+            for name, matrix in codes.items():
+                archive.writestr(f"{name}/{len(matrix)}", matrix.tobytes())
         save_checkpoint(replace(checkpoint, weights=others), scratch / BEST)
         write_ngrams(checkpoint.language_model, scratch / LANGUAGE_MODEL)
         if checkpoint.training_words is not None:

@@ -13,8 +13,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-CODES = ".int8_codes"
-_PARTS = (CODES, ".int8_scales", ".int8_sums", ".int8_gains")  # What stands in the place of a `.weight`.
+CODES, _FACTORS = ".int8_codes", ".int8_factors"  # They stand in the place of a `.weight`.
 # Without VNNI, an x86 processor adds two products in 16 bits, where 2 * 255 * 63 is all that fits.
 _LARGEST_WEIGHT, LARGEST_INPUT = 63, 255
 _NEIGHBOURS = 32
@@ -26,17 +25,16 @@ def int8_weights(model: nn.Module, products: Iterable[nn.Module]) -> dict[str, T
     weights, chosen = dict(model.state_dict()), set(products)
     for name, module in model.named_modules(remove_duplicate=False):
         if module in chosen:
-            parts = _rounded(weights.pop(f"{name}.weight").flatten(1))
-            weights |= {name + suffix: part for suffix, part in zip(_PARTS, parts, strict=True)}
+            weights[name + CODES], weights[name + _FACTORS] = _rounded(weights.pop(f"{name}.weight").flatten(1))
     return weights
 
 
-def _rounded(weight: Tensor) -> tuple[Tensor, ...]:
+def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
     gains = weight.square().sum(0).sqrt().clamp(min=TINY)
     weight = _spread(weight / gains, _hadamard(len(gains)))
     scales = (weight.abs().amax(1) / _LARGEST_WEIGHT).clamp(min=TINY)
     codes = weight.div_(scales[:, None]).round_()
-    return codes.to(torch.int8), scales, codes.sum(1) * scales, gains
+    return codes.to(torch.int8), torch.cat([scales, codes.sum(1) * scales, gains])
 
 
 def _hadamard(inputs: int) -> Tensor:
@@ -60,29 +58,34 @@ def install_int8(model: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, T
     """Replaces each layer whose weight is rounded, if any is. Gives the weights that are left for the model."""
     left = dict(weights)
     for name in (name.removesuffix(CODES) for name in weights if name.endswith(CODES)):
-        codes, scales, sums, gains = (left.pop(name + suffix) for suffix in _PARTS)
-        model.set_submodule(name, Int8Linear(codes, scales, sums, gains, left.pop(f"{name}.bias", None)))
+        layer = Int8Linear(left.pop(name + CODES), left.pop(name + _FACTORS), left.pop(f"{name}.bias", None))
+        model.set_submodule(name, layer)
     return left
 
 
 class Int8Linear(nn.Module):
     """`gains` are for the inputs. `sums` are each output's weights added up, which a frame's offset multiplies."""
 
-    def __init__(self, codes: Tensor, scales: Tensor, sums: Tensor, gains: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, codes: Tensor, factors: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self.codes = codes if codes.is_mkldnn else codes.T.contiguous()  # (inputs, outputs), as packed ones are.
-        self.scales, self.sums, self.gains, self.bias = scales, sums, gains, bias
-        self.in_features, self.out_features = self.codes.shape
-        self._hadamard = _hadamard(self.in_features)
+        codes = codes if codes.is_mkldnn else codes.T.contiguous()  # (inputs, outputs), as packed ones are.
+        self.in_features, self.out_features = codes.shape
+        scales, sums, gains = factors.split([self.out_features, self.out_features, self.in_features])
+        self.codes = nn.Buffer(codes, persistent=False)
+        self.scales = nn.Buffer(scales.clone(), persistent=False)
+        self.sums = nn.Buffer(sums.clone(), persistent=False)
+        self.gains = nn.Buffer(gains.clone(), persistent=False)
+        self.hadamard = nn.Buffer(_hadamard(self.in_features), persistent=False)
+        self.bias = None if bias is None else nn.Buffer(bias, persistent=False)
 
     @property
     def weight(self) -> Tensor:
         """For an encoder that reads it without calling the layer, as torch's own transformer layers do."""
-        return _spread((self.codes.to_dense() * self.scales).T, self._hadamard) * self.gains
+        return _spread((self.codes.to_dense() * self.scales).T, self.hadamard) * self.gains
 
     def forward(self, x: Tensor) -> Tensor:
         product = _product if self.codes.is_mkldnn else traceable_product
-        y = product(x, self.codes, self.scales, self.sums, self.gains, self._hadamard)
+        y = product(x, self.codes, self.scales, self.sums, self.gains, self.hadamard)
         return y if self.bias is None else y + self.bias
 
 

@@ -1,13 +1,15 @@
 """precision=int8, as users meet it."""
 
+import json
 import shutil
 import sys
 from dataclasses import replace
 
 import pytest
+import soundfile
 import torch
 
-from asr_app import Recognizer
+from asr_app import Recognizer, align, evaluate, transcribe
 from asr_app.checkpoint import int8_cache
 from asr_app.checkpoint.file import BEST, load_checkpoint, save_checkpoint
 from asr_app.checkpoint.int8_cache import int8_precision, load_in
@@ -100,7 +102,7 @@ def test_a_runs_language_model_and_words_come_along_and_stay_private(tmp_path, c
     assert [entry.stat().st_mode & 0o077 for entry in cache.glob("*/*")] == [0]
 
 
-@pytest.mark.parametrize("name", ["codes.npz", BEST])
+@pytest.mark.parametrize("name", ["codes.zip", BEST])
 @pytest.mark.parametrize("zeros", [slice(None), slice(3000, 6000)])
 def test_a_damaged_entry_is_made_again(tone_model, cache, name, zeros, log, monkeypatch):
     expected = frames(load_in(INT8, tone_model))
@@ -124,3 +126,20 @@ def test_a_full_disk_costs_only_the_cache(tone_model, cache, log):
 def test_a_gpu_is_refused_with_the_remedy():
     with pytest.raises(UserError, match="add device=cpu"):
         int8_precision(torch.device("cuda"))
+
+
+def test_the_commands_take_it(tone_model, tmp_path, monkeypatch, capsys):
+    soundfile.write(tmp_path / "said.wav", AUDIO[1], 16000)
+    (tmp_path / "said.txt").write_text(SAID[1])
+    (tmp_path / "test.jsonl").write_text(json.dumps({"audio_filepath": "said.wav", "text": SAID[1]}))
+    monkeypatch.chdir(tmp_path)
+    for module, keys, expected in [
+        (transcribe, ["audio=said.wav"], SAID[1]),
+        (evaluate, ["data.test=test.jsonl"], "%WER 0.00"),
+        (align, ["audio=said.wav", "text=said.txt"], f" {SAID[1].split()[-1]} "),
+    ]:
+        monkeypatch.setattr(sys, "argv", ["command", f"checkpoint={tone_model}", "precision=int8", "device=cpu", *keys])
+        module.main()
+        printed = capsys.readouterr()
+        assert expected in printed.out
+        assert "Precision: int8" in printed.err

@@ -66,7 +66,7 @@ class ParakeetEncoder(PretrainedEncoder):
         return state, lengths
 
     def _embed(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        if not waveforms.is_cpu:
+        if waveforms.device.type != "cpu":
             return self.pretrained.subsampling(*self.features(waveforms, lengths))
         rows = []
         for samples, length in zip(waveforms, lengths, strict=True):
@@ -76,7 +76,7 @@ class ParakeetEncoder(PretrainedEncoder):
 
     def _states(self, state: Tensor, valid: Tensor, layers: range) -> Iterator[Tensor]:
         positions = relative_positions(state.shape[1], state)
-        if not state.is_cpu or self._is_compiled:  # A compiler would want a graph for each batch's spans.
+        if state.device.type != "cpu" or self._is_compiled:  # A compiler would want a graph for each batch.
             for index in layers:
                 state = self.layers[index](state, Layout(positions, valid))
                 yield state
