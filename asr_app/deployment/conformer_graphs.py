@@ -35,8 +35,7 @@ class _ConformerGraph(Graph):
         }
 
     def telling(self, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The outputs with small fillers, whose size would otherwise hide any error."""
-        return [output.masked_fill(output.abs() == _FILLER, 1) for output in outputs]
+        return [output.masked_fill(output.abs() == _FILLER, 0) for output in outputs]
 
     def projected(self, encoded: Tensor) -> Tensor:
         frames = self.model.joiner.encoder_projection(encoded)

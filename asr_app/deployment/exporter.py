@@ -23,8 +23,7 @@ from asr_app.text.tokenizer import BLANK
 
 log = logging.getLogger(__name__)
 
-# Of the norm of the difference from torch's fp32, over the norm.
-_TOLERANCE, _INT8_TOLERANCE = 1e-4, 0.15
+_TOLERANCE, _INT8_TOLERANCE = 1e-4, 0.15  # Of the error beside torch in fp32.
 
 
 def export_model(
@@ -96,7 +95,7 @@ def _write_graphs(files: Files, served: Checkpoint, int8: bool, folder: Path) ->
         for name, kind in files.graphs.items():
             log.info("Writing %s.", name)
             kind(written).save(folder / name)
-            error = kind(exact).error_of(folder / name)
+            error = kind(exact).error_of(folder / name, int8)
             if not error <= (_INT8_TOLERANCE if int8 else _TOLERANCE):
                 remedy = "leave out quantize" if int8 else "upgrade onnxscript"
                 raise UserError(f"{name} differs from torch by {error:.1e}, so nothing was written; {remedy}")

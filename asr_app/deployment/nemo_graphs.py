@@ -4,12 +4,14 @@ onnx-asr finds them by these names, and sherpa-onnx by their order. The model's 
 """
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from asr_app.deployment.graph import Graph
+from asr_app.deployment.graph import Graph, trace, varying
+from asr_app.deployment.repeated_layers import AnyLayer, LayerCall, expand_calls, tensors_of
+from asr_app.model.encoders.fastconformer import relative_positions
 from asr_app.model.encoders.parakeet import ParakeetEncoder
 from asr_app.model.transducer import Transducer
 from asr_app.pretrained.parakeet import NEVER
@@ -27,6 +29,21 @@ class NemoEncoderGraph(Graph):
     def example(self, lengths: list[int]) -> tuple[Tensor, ...]:
         bins = self.model.architecture.encoder_settings["config"]["num_mel_bins"]
         return torch.randn(len(lengths), bins, max(lengths)), torch.tensor(lengths)
+
+    def traced(self) -> torch.onnx.ONNXProgram:
+        encoder: Any = self.model.encoder
+        layers, x = encoder.layers, torch.randn(3, 26, encoder.width)
+        tensors = [tensor.detach() for tensor in tensors_of(layers[0]).values()]
+        example = x, relative_positions(x.shape[1], x), x[..., 0] > 0, tensors
+        shapes = [varying((0, 1)), varying((0,)), varying((0, 1)), [{}] * len(tensors)]
+        any_layer = trace(AnyLayer(layers[0]), example, shapes)
+        encoder.pretrained.layers = nn.ModuleList(map(LayerCall, layers))
+        try:
+            program = super().traced()
+        finally:
+            encoder.pretrained.layers = layers
+        expand_calls(program.model, any_layer.model)
+        return program
 
     def metadata(self) -> dict[str, object]:
         """For sherpa-onnx."""

@@ -59,7 +59,8 @@ def load_transformers(name: str, source: str, threads: int) -> Transcribe:
         texts: dict[int, str] = {}
         for items in (order[first : first + size] for first in range(0, len(order), size)):
             inputs = processor([clips[item] for item in items], sampling_rate=RATE, return_tensors="pt")
-            found = processor.batch_decode(model.generate(**inputs).sequences, skip_special_tokens=True)
+            tokens = model.generate(**inputs, max_new_tokens=2 * inputs.input_features.shape[1]).sequences
+            found = processor.batch_decode(tokens, skip_special_tokens=True)
             texts.update(zip(items, found, strict=True))
         return [texts[item] for item in range(len(clips))]
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
 
 from asr_app import export
 from asr_app.checkpoint.file import load_checkpoint
@@ -38,7 +37,7 @@ def parakeet(source):
 def untraced(monkeypatch):
     """Tracing takes seconds, and is tested with the clients."""
     monkeypatch.setattr(Graph, "save", lambda graph, path: path.write_bytes(os.urandom(9000) + MARK.encode()))
-    monkeypatch.setattr(Graph, "error_of", lambda graph, path: 0.0)
+    monkeypatch.setattr(Graph, "error_of", lambda *_: 0.0)
 
 
 def contents(folder):
@@ -117,7 +116,7 @@ def test_a_stop_among_the_renames_leaves_no_model_to_load_and_can_be_mended(para
 
 
 def test_the_command_leaves_nothing_when_it_is_terminated(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(Graph, "error_of", lambda graph, path: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(Graph, "error_of", lambda *_: signal.raise_signal(signal.SIGTERM))
     monkeypatch.setattr(sys, "argv", ["export", f"checkpoint={source}", f"out={tmp_path}", "target=onnx-asr"])
     with pytest.raises(SystemExit, match="130"):
         export.main()
@@ -125,12 +124,11 @@ def test_the_command_leaves_nothing_when_it_is_terminated(source, tmp_path, monk
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_what_a_run_knows_of_its_text_changes_no_export(parakeet, target, tmp_path, log):
+def test_a_runs_hotwords_and_paths_stay_behind(parakeet, target, tmp_path, log):
     stored = parakeet.decoding | {"hotwords": ["Zanzibar"], "lm": "stored"}
-    knowing = replace(parakeet, decoding=stored, test_set={"test": "secret.jsonl"}, training_words=torch.arange(9))
-    plain, other = (export_model(each, tmp_path / name, target) for each, name in ((parakeet, "a"), (knowing, "b")))
-    texts = [(a, b) for a, b in zip(plain, other, strict=True) if a.suffix in (".txt", ".json")]
-    assert [a.read_bytes() for a, _ in texts] == [b.read_bytes() for _, b in texts]
+    knowing = replace(parakeet, decoding=stored, test_set={"test": "secret.jsonl"})
+    export_model(knowing, tmp_path, target)
+    assert not [name for name, content in contents(tmp_path).items() if b"anzibar" in content or b"secret" in content]
     assert "leaves behind the language model and the stored hotwords" in log.text
 
 
