@@ -52,7 +52,12 @@ sanitize() {
 job() {
   local run=$work/runs/$1 data=(experiment=demo) options=("precision=$1" wer=gpu) epochs=(4 9)
   [ -z "${AN4:-}" ] || { data=(experiment=an4 "data.root=$AN4"); epochs=(10 20); }
-  [ "$device" = cuda ] || { options[1]=wer=cpu; epochs=(1 2); data+=(trainer.limit_train_batches=2 trainer.limit_val_batches=1); }
+  if [ "$device" = cpu ]; then
+    options[1]=wer=cpu
+    epochs=(1 2)
+    # An untrained model never stops writing, which makes a beam slow.
+    data+=(trainer.limit_train_batches=2 trainer.limit_val_batches=1 decoding=greedy decoding.max_symbols_per_frame=1)
+  fi
   rm -rf "$run"
   for length in "${epochs[@]}"; do
     "$python" -m asr_app.train "${data[@]}" "${options[@]}" "trainer.accelerator=$device" "trainer.max_epochs=$length" \
