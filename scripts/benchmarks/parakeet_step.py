@@ -1,7 +1,8 @@
 """Times a training step of Parakeet beside transformers' `ParakeetForTDT` with its own loss.
 
-The model has parakeet-tdt-0.6b-v3's config and random weights, so nothing is downloaded. All layers learn, and none is
-dropped. Our step starts from waveforms and also averages the weights; the peer's starts from features on the device.
+The model has parakeet-tdt-0.6b-v3's config and random weights, so nothing is downloaded. No layer is dropped. In the
+peer all of them learn. Ours is timed both so and with its defaults for little speech, but without their cache.
+Our step starts from waveforms and also averages the weights; the peer's starts from features on the device.
 Further arguments are overrides of our run.
 """
 
@@ -28,6 +29,7 @@ SPECIAL = ["<unk>", "<pad>", "▁"]
 BLANK = 8192
 LETTERS = [chr(0x4E00 + place) for place in range(BLANK - len(SPECIAL))]  # Each is a token, and none has a case.
 AUTOCAST = {"32-true": None, "bf16-mixed": torch.bfloat16}
+WAYS = {"all layers": ["adaptation.method=tune", "adaptation.layers=all"], "defaults": ["adaptation.cache=false"]}
 
 
 def save_model(folder: Path, layers: int) -> None:
@@ -66,15 +68,14 @@ def write_corpus(manifest: Path, rows: int, seconds: int, random: np.random.Gene
     return manifest
 
 
-def train_ours(folder: Path, options: argparse.Namespace) -> None:
+def train_ours(folder: Path, options: argparse.Namespace, way: list[str]) -> None:
     random = np.random.default_rng(0)
     rows = options.utterances * (2 * options.steps + PROFILED)
     module, data = asr_app.build(
         f"init_from={folder / 'model'}",
         f"data.train={write_corpus(folder / 'train.jsonl', rows, options.seconds, random)}",
         f"data.valid={write_corpus(folder / 'valid.jsonl', 1, options.seconds, random)}",
-        "adaptation.method=tune",
-        "adaptation.layers=all",
+        *way,
         "adaptation.keep_style=false",
         "augmentation.speeds=[1]",
         f"batch.max_seconds={(options.utterances + 0.5) * options.seconds}",
@@ -135,8 +136,9 @@ def main() -> None:
         save_model(folder / "model", options.layers)
         peer, note = time_steps(workload, "transformers", partial(train_transformers, folder, options))
         benchmark.report(peer, [], note)
-        ours, note = time_steps(workload, "asr_app", partial(train_ours, folder, options))
-        benchmark.report(ours, [peer], f"{ours.mebibytes / peer.mebibytes:.2f}x its memory", note)
+        for name, way in WAYS.items():
+            ours, note = time_steps(workload, f"asr_app, {name}", partial(train_ours, folder, options, way))
+            benchmark.report(ours, [peer], f"{ours.mebibytes / peer.mebibytes:.2f}x its memory", note)
 
 
 if __name__ == "__main__":

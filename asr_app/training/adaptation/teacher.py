@@ -24,6 +24,8 @@ from asr_app.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
+_EXAMPLE_LENGTH = 40
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -57,7 +59,8 @@ def styled_targets(
     styler = Styler(heard, checkpoint.normalizer, checkpoint.tokenizer)
     labels = dict.fromkeys(text for corpus in sets.values() for text in corpus.texts() if text not in known)
     styled = {label: styler(label) for label in labels}
-    if example := next((label for label in heard if styled[label] != label), None):
+    changed = (label for label in heard if styled[label] != label)
+    if example := min(changed, key=lambda label: abs(len(label) - _EXAMPLE_LENGTH), default=None):
         log.info("Targets take the model's capitals and punctuation: %r becomes %r.", example, styled[example])
     return known | styled
 

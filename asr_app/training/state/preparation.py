@@ -18,7 +18,7 @@ from asr_app.corpus.config import as_list
 from asr_app.corpus.splits import Splits
 from asr_app.corpus.utterances import Corpus
 from asr_app.decoding.config import STORED, TRAINING_TEXT, DecodingConfig
-from asr_app.decoding.scorers.sources import listed_hotwords
+from asr_app.decoding.scorers.sources import listed_hotwords, writing_rules
 from asr_app.errors import UserError
 from asr_app.extras import import_extra
 from asr_app.hardware.precision import Precision
@@ -229,7 +229,8 @@ def _language_model(
         return start.checkpoint.language_model if start.checkpoint and shares_pieces else None
     if source == TRAINING_TEXT:
         return estimate_language_model(train.texts(), "the training text", checkpoint.tokenizer, targets)
-    return read_language_model(source, checkpoint.tokenizer, checkpoint.normalizer)
+    rules = writing_rules(checkpoint.traits, checkpoint.tokenizer, checkpoint.normalizer)
+    return read_language_model(source, checkpoint.tokenizer, rules)
 
 
 def _describe(recipe: Recipe, splits: Splits) -> None:

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
+from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.scorers.sources import listed_hotwords
 from asr_app.model.config import Architecture
 from asr_app.model.traits import ModelTraits
@@ -39,6 +40,9 @@ def settle(asked: Recipe, start: Start, hours: float) -> Settled:
     recipe = with_defaults(asked, defaults)
     decoding = replace(recipe.decoding, hotwords=listed_hotwords(recipe.decoding.hotwords))
     recipe = replace(recipe, text=_text_rules(asked, start), decoding=decoding)
+    if start.resumes is None:
+        weights = ("lm_weight", "lm_bonus")
+        decoding.require_effect({key: getattr(decoding, key) != getattr(DecodingConfig, key) for key in weights})
     refuse_idle_adaptation(recipe, architecture, traits)
     recipe.loss.check_suits(architecture.durations)
     return Settled(recipe, architecture, traits, defaults)

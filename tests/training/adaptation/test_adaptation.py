@@ -131,6 +131,8 @@ def test_a_run_that_does_harm_keeps_the_start_and_needs_no_other_file(home, tmp_
         (["augmentation.gain=6", "adaptation.cache=true"], "sounds the same twice"),
         (["loss.ctc_weight=0"], "would drop the CTC head"),
         (["tokenizer.kind=bpe"], "init_tokenizer=new"),
+        (["decoding.lm=null", "decoding.lm_weight=0.5"], "no effect without a language model"),
+        (["adaptation.keep_style=true"], "needs a model that writes capitals"),
         (["model.streaming=true"], "model.streaming has no effect"),
         (["augmentation.warp_bins=2"], "acts on a filterbank"),
         (["init_from=null", "adaptation.method=lora"], "are for a pretrained encoder"),
