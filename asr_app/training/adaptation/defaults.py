@@ -104,6 +104,7 @@ def _of_a_transducer(source: Checkpoint, recipe: Recipe, depth: int, hours: floa
         "adaptation.keep_style": source.traits.is_styled and not has_own_rules,
         "optimizer.freeze": ["predictor", "joiner"] if only_listens else [],
         "optimizer.lr": 5e-4 if keeps_outputs else 2e-3,
+        "decoding.language": source.decoding.get("language"),
         "batch.max_seconds": batch_seconds,
         "trainer.max_epochs": min(max(round(2 * hours**-0.45), 2), 20),
     }

@@ -86,7 +86,7 @@ def _trials_of_the_start(
     validation: Validation, start: StartingModel, asked: DecodingConfig, free: list[str]
 ) -> list[Trial]:
     """The last is the start as it was. Its other head may be untrained, so it always keeps its own mixture."""
-    own = DecodingConfig(**start.decoding)
+    own = replace(DecodingConfig(**start.decoding), language=asked.language)
     if start.language_model is None:
         own = replace(own, lm=None)
     if "ctc_weight" in free and (own.ctc_leads or asked.kind != "greedy"):

@@ -16,7 +16,7 @@ from asr_app.training.recipe import Recipe
 log = logging.getLogger(__name__)
 
 _GB = 1e9
-_LIBRARIES = 1.2 * _GB  # torch, transformers and Lightning, with the front end's and the loss's buffers.
+_LIBRARIES = 1.7 * _GB  # torch, transformers and Lightning, the loss's buffers, and the copies of the final scoring.
 _STATES_KEPT = 50  # A layer that learns keeps about so many times its input for the backward pass.
 
 

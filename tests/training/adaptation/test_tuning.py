@@ -151,3 +151,11 @@ def test_a_part_that_is_thawed_on_resuming_learns_and_the_start_stays_whole(home
     first = load_checkpoint(home / "parakeet").weights[name]
     assert stored.training.start.weights[name].equal(first)
     assert not stored.weights[name].equal(first)
+
+
+def test_a_tuned_model_keeps_its_language_and_hands_it_on(home, tmp_path):
+    asr_app.fit(*settings(home, tmp_path / "french", "decoding.language=fr", "trainer.max_steps=1"))
+    assert Recognizer.load(tmp_path / "french" / BEST).decoding.language == "fr"
+    again = settings(home, tmp_path / "again", f"init_from={tmp_path / 'french'}")
+    assert asr_app.build(*again)[0].origin.decoding["language"] == "fr"
+    assert asr_app.build(*again, "decoding.language=auto")[0].origin.decoding["language"] is None
