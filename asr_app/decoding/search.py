@@ -35,7 +35,7 @@ from asr_app.text.tokenizer import Tokenizer
 RERANKING_WEIGHT = 0.3
 # Among thousands of pieces with capitals, each is so unlikely that a beam would drop words. A stored language model
 # comes with a bonus that was chosen for it.
-_STYLED_BONUS = 2.0
+_STYLED_BONUS = 4.0
 
 GivenHotwords = Iterable[str] | Mapping[str, float] | os.PathLike[str]
 
