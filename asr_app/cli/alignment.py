@@ -27,7 +27,9 @@ _MIN_SCORE = 0.5
 
 
 def run_alignment(settings: AlignmentSettings, show: ShowProgress) -> None:
-    audio, text, device = user_path(settings.audio), user_path(settings.text), choose_device("device", settings.device)
+    audio = user_path(settings.audio)
+    text = user_path(settings.text)
+    device = choose_device("device", settings.device)
     if audio.is_dir():
         raise UserError(f"audio={audio} is a folder; align takes one recording, with its text")
     if not os.path.exists(text):  # noqa: PTH110 (it never raises, even for a whole sentence)

@@ -82,7 +82,8 @@ class Search:
 
     def with_hotwords(self, hotwords: GivenHotwords) -> "Search":
         """A string is one phrase here, and only a `Path` is a file."""
-        if not (added := [hotwords] if isinstance(hotwords, str) else listed_hotwords(plain(hotwords or ()))):
+        added = [hotwords] if isinstance(hotwords, str) else listed_hotwords(plain(hotwords or ()))
+        if not added:
             return self
         config = replace(self._asked, hotwords=[*self._hotwords, *added])
         return Search(self._model, self._tokenizer, self._normalizer, config, self._ngrams)

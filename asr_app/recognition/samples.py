@@ -45,7 +45,8 @@ def channels_of(source: Source, rate: int | None, model_rate: int, is_separate: 
         yield blocks_of(source, rate, model_rate)
         return
     if hasattr(source, "read"):  # It is read once for each channel.
-        _copy(cast(IO[bytes], source), contents := io.BytesIO())
+        contents = io.BytesIO()
+        _copy(cast(IO[bytes], source), contents)
         source = contents.getbuffer()
     channel, count = 0, 1
 

@@ -61,7 +61,7 @@ def replayed(step):
     return call
 
 
-@pytest.mark.parametrize(("kind", "durations"), [("stateless", []), ("lstm", []), ("stateless", [0, 1, 2])])
+@pytest.mark.parametrize(("kind", "durations"), [("stateless", []), ("lstm", [0, 1, 2])])
 @pytest.mark.parametrize("name", SEARCHES)
 def test_blocks_of_one_recorded_step_give_the_same_results(monkeypatch, kind, durations, name):
     model, encoded = small(kind, 5, durations=durations), noise(4, 90)

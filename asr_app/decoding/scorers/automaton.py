@@ -48,7 +48,8 @@ class BackoffAutomaton:
         rows = np.zeros((numbers[-1] + 1, degrees[0]), dtype=np.int32)
         arcs = np.flatnonzero(is_full[sources])
         rows[numbers[sources[arcs]], tokens[arcs]] = arcs
-        depths, full = sum((level > 0).astype(np.int16) for level in chain), np.flatnonzero(is_full)
+        depths = sum((level > 0).astype(np.int16) for level in chain)
+        full = np.flatnonzero(is_full)
         for depth in range(1, len(chain)):
             states = full[np.asarray(depths)[full] == depth]
             for part in np.array_split(states, states.size * rows.shape[1] // _FREE_CELLS + 1):

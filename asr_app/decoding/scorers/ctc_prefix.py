@@ -25,7 +25,8 @@ class CtcPrefixScorer:
         self._probabilities = log_probs.exp().masked_fill_(padding, 0)  # (B, T, V)
         self._log_probs = log_probs.transpose(1, 2).contiguous()  # (B, V, T)
         self._blanks = F.pad(log_probs[..., BLANK].masked_fill(padding[..., 0], 0).cumsum(1), (1, 0))[:, None]
-        self._items, self._weight = torch.arange(len(logits), device=logits.device)[:, None], weight
+        self._items = torch.arange(len(logits), device=logits.device)[:, None]
+        self._weight = weight
 
     def start(self, batch: int, size: int) -> Tensor:
         rows = torch.stack([torch.full_like(self._blanks, _IMPOSSIBLE), self._blanks], dim=2)

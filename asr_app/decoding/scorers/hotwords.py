@@ -41,7 +41,8 @@ class Hotwords:
     """
 
     def __init__(self, bonuses: Mapping[str, float], pieces: Sequence[bytes], device: torch.device) -> None:
-        trie, pieces = _Trie(bonuses), [b"" if token == END else piece for token, piece in enumerate(pieces)]
+        trie = _Trie(bonuses)
+        pieces = [b"" if token == END else piece for token, piece in enumerate(pieces)]
         sources, tokens, targets, earnings = array("i"), array("i"), array("i"), array("f")
         for source, token, target, earned in _arcs(trie, pieces):
             sources.append(source)

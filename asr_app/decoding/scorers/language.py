@@ -41,7 +41,8 @@ class Language:
         texts = [piece.decode(errors="ignore") for piece in pieces]
         if not regex.search(rf"\p{{{SCRIPTS[code]}}}", "".join(texts)):
             raise UserError(f"decoding.language={code}, but this model writes no {SCRIPTS[code]} letters")
-        foreign, asked = regex.compile(rf"[^\P{{L}}\p{{{SCRIPTS[code]}}}]"), set("".join(hotwords).lower())
+        foreign = regex.compile(rf"[^\P{{L}}\p{{{SCRIPTS[code]}}}]")
+        asked = set("".join(hotwords).lower())
         costs = [_FOREIGN * (not asked.issuperset(foreign.findall(text.lower()))) for text in texts]
         voice = LEAD_INS / f"{code}.opus"
         self.lead_in = None

@@ -18,9 +18,12 @@ class LanguageModel:
     """Scores weight * (log-probability + `bonus` for each token). Without the bonus it would favour saying less."""
 
     def __init__(self, ngrams: NGrams, weight: float, bonus: float, device: torch.device) -> None:
-        if device not in (compiled := _COMPILED.setdefault(ngrams, {})):
+        compiled = _COMPILED.setdefault(ngrams, {})
+        if device not in compiled:
             compiled[device] = _automaton(ngrams, device)
-        self._automaton, self._weight, size = compiled[device], weight, len(ngrams.token_units)
+        self._automaton = compiled[device]
+        self._weight = weight
+        size = len(ngrams.token_units)
         self._begin = size + 1 if len(ngrams.units) > ngrams.width else 0  # The n-gram <s>, if there are contexts.
         self._bonuses = (weight * bonus * (torch.arange(size) != END)).float().to(device, non_blocking=True)
         knows_all = (ngrams.token_units == np.arange(size)).all()
@@ -43,7 +46,8 @@ class LanguageModel:
 def _automaton(ngrams: NGrams, device: torch.device) -> BackoffAutomaton:
     """A state is an n-gram below the highest order, and its parent is its longest suffix that is one too."""
     contexts, units, ends = ngrams.contexts, ngrams.units, ngrams.order_ends()
-    keys, suffixes = contexts.astype(np.int64) * ngrams.width + units, np.zeros(len(units) + 1, dtype=np.int32)
+    keys = contexts.astype(np.int64) * ngrams.width + units
+    suffixes = np.zeros(len(units) + 1, dtype=np.int32)
     for first, end in pairwise(ends):
         entries, shorter = np.arange(first, end), suffixes[contexts[first:end]]
         while len(entries):  # A pruned model may lack the next shorter one. The root lacks nothing.

@@ -26,10 +26,12 @@ def listed_hotwords(hotwords: Iterable[str] | str) -> list[str]:
     if not (path := user_path(hotwords)).exists():
         raise UserError(f"hotwords must be a list of strings, as in [{hotwords}], or a file; {path} does not exist")
     lines = [line.strip() for _, line in TextFiles(None).lines(path) if line.strip(" \t,;")[:1] not in ("", "#")]
-    if not (phrases := lines[1:] if lines and _HEADER.fullmatch(lines[0]) else lines):
+    phrases = lines[1:] if lines and _HEADER.fullmatch(lines[0]) else lines
+    if not phrases:
         raise UserError(f"{path} holds no hotwords; write one on each line")
     for line in phrases:
-        if _SEVERAL.search(re.sub(r'"[^"]*"', "_", match[1] if (match := _WEIGHTED.fullmatch(line)) else line)):
+        weighted = _WEIGHTED.fullmatch(line)
+        if _SEVERAL.search(re.sub(r'"[^"]*"', "_", weighted[1] if weighted else line)):
             raise UserError(
                 f"{path} has the line {line[:60]!r}, which may be one hotword or several; write one on each line, "
                 "and put one that has a comma in double quotes"

@@ -38,7 +38,9 @@ class TdtArcs:
     """A step may skip past the last frame, as it may in greedy search, since a stream cannot know where that is."""
 
     def __init__(self, limit: int, durations: list[int], device: torch.device) -> None:
-        self._here, self._count, self.width = limit + 1, len(durations), limit + 1 + max(durations)
+        self._here = limit + 1
+        self._count = len(durations)
+        self.width = limit + 1 + max(durations)
         places = [
             durations.index(frames) if frames in durations else self._count for frames in range(max(durations) + 1)
         ]

@@ -91,7 +91,9 @@ def prefix_search(log_probs: Tensor, lengths: Tensor, size: int, scorers: Sequen
         late = stays & is_late.gather(1, source)
         source, label = prefix.gather(1, source).where(late, source), beam.last.gather(1, source).where(late, label)
 
-        order, stays, newest = (items * size + source).flatten(), label == BLANK, newest + size
+        order = (items * size + source).flatten()
+        stays = label == BLANK
+        newest = newest + size
         beam, states = _Beam(*reordered(beam, order)), reordered(states, order)
         tree.append(Nodes(beam.node, label, frame.expand(-1, size), (row.gather(1, label) - labels).exp().float()))
         guided = beam.guidance + guidance[items, source, label] if scorers else beam.guidance

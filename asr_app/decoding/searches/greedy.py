@@ -80,7 +80,8 @@ class GreedySearch(Driver):
             for _ in range(block):
                 cursor, turn = self._step(encoder_out, window, cursor)
                 turns.append((items, *turn))
-            if not len(left := (cursor.place < cursor.end).nonzero()[:, 0]):
+            left = (cursor.place < cursor.end).nonzero()[:, 0]
+            if not len(left):
                 break
             if block == 1 and len(left) < len(items) and all(is_last):  # A CPU pays for each row, not for a shape.
                 items, cursor = items[left], _Cursor(*(field.index_select(0, left) for field in cursor))
@@ -91,7 +92,8 @@ class GreedySearch(Driver):
         return Progress([replace(found, scores=score)], places, [] if all(is_last) else state)
 
     def _step(self, encoder_out: Tensor, window: Tensor, cursor: _Cursor) -> tuple[_Cursor, _Turn]:
-        joiner, places = self._model.joiner, cursor.place.minimum(cursor.end)[:, None] + window
+        joiner = self._model.joiner
+        places = cursor.place.minimum(cursor.end)[:, None] + window
         logits = joiner(F.embedding(places, encoder_out), cursor.predictor_out[:, None])
         log_probs = log_probabilities(logits[..., : joiner.vocabulary], self._config.blank_penalty)
         gains, best = log_probs.max(2)
@@ -104,11 +106,13 @@ class GreedySearch(Driver):
             passed = passed.minimum((cursor.end - cursor.place)[:, None])
         else:
             sureness, choice = log_probabilities(logits[..., joiner.vocabulary :], 0.0).max(2)
-            gains, frames = (gains + sureness).masked_fill_(beyond, 0), self._durations[choice]
+            gains = (gains + sureness).masked_fill_(beyond, 0)
+            frames = self._durations[choice]
             passed, gain = _follow_blanks(window, frames.clamp(min=1).masked_fill_(is_label | beyond, 0), gains)
             first = passed.clamp(max=self._window - 1)
             found = is_label.gather(1, first) & (passed < self._window)
-            gain, duration = gain + (gains.gather(1, first) * found)[:, 0], (frames.gather(1, first) * found)[:, 0]
+            gain = gain + (gains.gather(1, first) * found)[:, 0]
+            duration = (frames.gather(1, first) * found)[:, 0]
         label = (best.gather(1, first) * found)[:, 0]
         chosen = log_probs.gather(1, first[..., None].expand(-1, 1, log_probs.shape[2]))[:, 0]
         lm_state = cursor.lm_state

@@ -127,7 +127,9 @@ class Aligner:
         kept = np.array(self._listener.detokenizer.spoken)[[token for word in script.words for token in word.tokens]][
             steps.places
         ]
-        frames, places, sureness = steps.frames[kept], steps.places[kept], np.zeros(edges[-1])
+        frames = steps.frames[kept]
+        places = steps.places[kept]
+        sureness = np.zeros(edges[-1])
         for first in range(0, len(frames), 512):
             part = slice(first, first + 512)
             np.maximum.at(sureness, places[part], lattice.confidences(frames[part], places[part]))
@@ -146,7 +148,9 @@ def _levels(blocks: Iterable[Tensor], rate: int) -> tuple[np.ndarray, float]:
     """And the length in seconds. This first reading of the file is quick, and finds its faults early."""
     size, held, levels, count = rate / LEVELS_A_SECOND, np.zeros(0, dtype=np.float32), [], 0
     for block in blocks:
-        held, done, count = np.concatenate([held, block.numpy()]), count - len(held), count + len(block)
+        done = count - len(held)
+        held = np.concatenate([held, block.numpy()])
+        count += len(block)
         edges = (np.arange(round(done / size), int(count / size) + 1) * size).round().astype(int) - done
         if len(edges) > 1:
             levels.append(np.sqrt(np.add.reduceat(np.diff(held[: edges[-1]], prepend=held[0]) ** 2, edges[:-1])))

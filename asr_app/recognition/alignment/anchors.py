@@ -36,7 +36,8 @@ def matches(heard: Sequence[Hashable], written: Sequence[Hashable]) -> list[tupl
             found.append(row)
         return found
 
-    starts, kept = range(0, len(rows), _ROWS), [np.zeros((2, len(columns) + 1), dtype=np.int32)]
+    starts = range(0, len(rows), _ROWS)
+    kept = [np.zeros((2, len(columns) + 1), dtype=np.int32)]
     for first in starts[:-1]:
         kept.append(table(first, kept[-1])[-1])
     pairs, column, jumping = [], len(columns), True
@@ -50,9 +51,11 @@ def matches(heard: Sequence[Hashable], written: Sequence[Hashable]) -> list[tupl
                 row -= 1
             elif jumping and ending[column] < best[column]:
                 column -= 1
-            elif not (jumping := ending[column] != ending_above[column - 1] + (_MATCH if agrees else _MISMATCH)):
-                row, column = row - 1, column - 1
-                pairs += [(first + row, column)] if agrees else []
+            else:
+                jumping = ending[column] != ending_above[column - 1] + (_MATCH if agrees else _MISMATCH)
+                if not jumping:
+                    row, column = row - 1, column - 1
+                    pairs += [(first + row, column)] if agrees else []
     runs = itertools.groupby(enumerate(reversed(pairs)), lambda item: (item[1][0] - item[0], item[1][1] - item[0]))
     return [pair for run in (list(run) for _, run in runs) if len(run) >= _RUN for _, pair in run]
 

@@ -61,9 +61,11 @@ def best_path(
     trail: list[_Choices] = []
 
     def settle(frame: int, states: range, writing: np.ndarray | None) -> np.ndarray:
-        own, reached = slice(states.start, states.stop), np.full((len(arcs), len(states)), -np.inf)
+        own = slice(states.start, states.stop)
+        reached = np.full((len(arcs), len(states)), -np.inf)
         for arc, first, values in arriving.pop(frame, ()):
-            if (low := max(first, states.start)) < (high := min(first + len(values), states.stop)):
+            low, high = max(first, states.start), min(first + len(values), states.stop)
+            if low < high:
                 reached[arc, low - states.start : high - states.start] = values[low - first : high - first]
         best, flags = reached.max(0), np.zeros((3, len(states)), dtype=bool)
         starts = best - leaving[own] + skipped[own]
@@ -73,7 +75,8 @@ def best_path(
         best = np.where(flags[1], landed, best)
         if writing is not None:
             best = best - writing
-            flags[2] = (longer := np.maximum.accumulate(best)) > best
+            longer = np.maximum.accumulate(best)
+            flags[2] = longer > best
             best = longer + writing
         trail.append(_Choices(states.start, reached.argmax(0).astype(np.uint8), np.packbits(flags, axis=1)))
         return best

@@ -82,7 +82,9 @@ class TransducerLattice:
 
     def __init__(self, model: Transducer, encoder_out: Tensor, tokens: Tensor) -> None:
         """`encoder_out` has passed the joiner's projection."""
-        self._joiner, self._encoder_out, self._tokens = model.joiner, encoder_out, F.pad(tokens, (0, 1), value=BLANK)
+        self._joiner = model.joiner
+        self._encoder_out = encoder_out
+        self._tokens = F.pad(tokens, (0, 1), value=BLANK)
         durations = model.joiner.durations
         self.arcs = [Arc(0, frames) for frames in durations or [1] if frames] + [Arc(1, d) for d in durations or [0]]
         history, windows = max(_HISTORY, model.architecture.predictor.context), []
@@ -93,7 +95,8 @@ class TransducerLattice:
 
     def scores(self, frames: range, states: range) -> np.ndarray:
         joiner, encoder_out = self._joiner, self._encoder_out[frames.start : frames.stop, None]
-        step, parts = max(_MOST_VALUES // (len(frames) * max(joiner.output.weight.shape)), 1), []
+        step = max(_MOST_VALUES // (len(frames) * max(joiner.output.weight.shape)), 1)
+        parts = []
         for first in states[::step]:
             own = slice(first, min(first + step, states.stop))
             logits = joiner(encoder_out, self._predictor_out[own])

@@ -49,9 +49,12 @@ def passages(alignment: Alignment) -> list[Passage]:
 
 
 def _groups(alignment: Alignment) -> Iterator[range]:
-    words, breaks, edges = alignment.words, alignment.script.breaks(), {0, len(alignment.words)}
+    words = alignment.words
+    breaks = alignment.script.breaks()
+    edges = {0, len(alignment.words)}
     for is_found, run in itertools.groupby(range(len(words)), alignment.found.__getitem__):
-        first, *_, stop = *(places := list(run)), places[-1] + 1
+        places = list(run)
+        first, stop = places[0], places[-1] + 1
         if not is_found:
             edges |= {place for place in range(first, stop + 1) if breaks[place]}
             edges |= {first, stop} if stop - first >= _UNSPOKEN_WORDS else set()

@@ -28,7 +28,8 @@ def cues(transcript: Transcript) -> list[Cue]:
     if not (words := transcript.words):
         return []
     texts = _with_gaps(transcript)
-    breaks, after = _break_costs(words, texts), [0, *itertools.accumulate(map(_columns, texts))]
+    breaks = _break_costs(words, texts)
+    after = [0, *itertools.accumulate(map(_columns, texts))]
 
     def width(first: int, stop: int) -> int:
         return after[stop] - after[first] - texts[stop - 1].endswith(" ")
@@ -94,8 +95,11 @@ def _break_costs(words: tuple[Word, ...], texts: list[str]) -> list[float]:
     pace = statistics.median([seconds / letters for seconds, letters in spans] or [0])
     costs = []
     for text, (seconds, letters) in zip(texts, spans, strict=False):
-        unmarked = _SHORT_WORD if letters <= 4 and text.endswith(" ") else _PLAIN
-        cost = _SENTENCE if ends_sentence(text) else _CLAUSE if ends_clause(text) else unmarked
+        cost = _SHORT_WORD if letters <= 4 and text.endswith(" ") else _PLAIN
+        if ends_sentence(text):
+            cost = _SENTENCE
+        elif ends_clause(text):
+            cost = _CLAUSE
         pause = min(max(seconds - letters * pace, 0) / _PAUSE, 1)
         costs.append(min(cost, cost * (1 - pause) - pause))
     return [*costs, 0.0]
