@@ -162,14 +162,14 @@ def start_up(manifest: Path, model: bytes) -> tuple[list[float], float]:
 
 
 def cached_check(folder: Path, rows: int, sentences: list[tuple[float, str]], model: bytes) -> None:
-    """Every row has a file of its own. These are links to 8 s of silence at 1 kHz, so the first pass is short."""
+    """Every row has a file of its own. These are links to 8 s of noise at 1 kHz, so the first pass is short."""
     write_manifest(folder / "linked.jsonl", rows, [(8.0, text) for _, text in sentences])
     for row, line in enumerate((folder / "linked.jsonl").read_text().splitlines()):
         path = folder / json.loads(line)["audio_filepath"]
         if row % 40 == 0:
             path.parent.mkdir(parents=True)
             target = path
-            soundfile.write(target, np.zeros(8000), 1000, format="AU", subtype="PCM_S8")
+            soundfile.write(target, np.random.default_rng(row).normal(0, 0.1, 8000), 1000, format="AU", subtype="PCM_S8")
         else:
             path.hardlink_to(target)
     in_child(start_up, folder / "linked.jsonl", model)
