@@ -185,15 +185,16 @@ def test_a_pretrained_encoder_is_refused_by_name(kind, tmp_path):
         export_model(replace(checkpoint, model=replace(checkpoint.model, encoder_kind=kind)), tmp_path)
 
 
-def test_a_graph_that_differs_from_torch_is_not_written(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("int8", "drift"), [(False, 0.01), (True, 0.2)])
+def test_a_graph_that_differs_from_torch_is_not_written(int8, drift, tmp_path, monkeypatch):
     monkeypatch.setattr("asr_app.deployment.targets.EncoderGraph", JoinerGraph)  # It is traced much sooner.
     write = JoinerGraph.save
 
     def write_then_drift(graph, *arguments):
         write(graph, *arguments)
-        graph.model.joiner.output.bias += 0.01
+        graph.model.joiner.output.bias += drift
 
     monkeypatch.setattr(JoinerGraph, "save", write_then_drift)
     with pytest.raises(UserError, match=r"encoder.onnx differs from torch"):
-        export_model(micro_checkpoint(), tmp_path)
+        export_model(micro_checkpoint(), tmp_path, int8=int8)
     assert list(tmp_path.iterdir()) == []
