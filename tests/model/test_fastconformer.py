@@ -29,7 +29,8 @@ def both(**changes):
 
 
 @pytest.mark.parametrize("changes", [{}, UNUSUAL])
-def test_a_batch_end_to_end_or_padded_gives_what_transformers_gives_alone(changes):
+def test_a_batch_end_to_end_or_padded_gives_what_transformers_gives_alone(changes, monkeypatch):
+    monkeypatch.setattr("asr_app.model.encoders.parakeet._GROUP_SECONDS", 1)
     ours, theirs = both(**changes)
     clips = [0.1 * torch.randn(count) for count in (9000, 400, 20001, 1290)]
     batch = pad_sequence(clips, True), torch.tensor([*map(len, clips)])

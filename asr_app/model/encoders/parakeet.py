@@ -1,5 +1,6 @@
 """Parakeet's encoder: NeMo's features, and a FastConformer."""
 
+import math
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +16,7 @@ from asr_app.model.encoders.features import MelPower
 from asr_app.model.encoders.pretrained import PretrainedEncoder
 
 _LEAST_POWER, _LEAST_DEVIATION = 2.0**-24, 1e-5
+_GROUP_SECONDS = 45  # A CPU's products want hundreds of frames, but with more their results outgrow its caches.
 
 
 class ParakeetEncoder(PretrainedEncoder):
@@ -40,9 +42,13 @@ class ParakeetEncoder(PretrainedEncoder):
     def products(self) -> list[nn.Module]:
         return [module for module in self.layers.modules() if isinstance(module, nn.Linear | Pointwise)]
 
-    def forward(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """In one group, whatever the lengths: a CPU leaves the padding out, and is faster with many rows."""
-        return self.upper(*self.lower(waveforms, lengths))
+    def _groups(self, lengths: Tensor) -> Iterator[Tensor]:
+        """Equal shares of the audio, whatever the items' lengths, since the layers leave the padding out."""
+        total = int(lengths.sum())
+        count = math.ceil(total / (_GROUP_SECONDS * self.sample_rate))
+        shares = (lengths.cumsum(0) - (lengths + 1) // 2) * count // total
+        for share in shares.unique():
+            yield (shares == share).nonzero()[:, 0]
 
     def features(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, frames, bins) logarithms, each bin normalised within its utterance, and the frame counts."""

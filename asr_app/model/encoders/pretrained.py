@@ -84,17 +84,22 @@ class PretrainedEncoder(Encoder):
     def products(self) -> list[nn.Module]:
         return [module for layer in self.layers for module in self.lora_targets(layer)]
 
+    def _groups(self, lengths: Tensor) -> Iterator[Tensor]:
+        """The items that a CPU encodes together. It pays in full for padding."""
+        left = lengths.argsort(descending=True, stable=True)
+        while len(left):
+            alike = lengths[left] >= _SHORTEST_SHARE * int(lengths[left[0]])
+            yield left[alike]
+            left = left[~alike]
+
     # Shared.
 
     def forward(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if self.training or waveforms.device.type != "cpu":
             return self.upper(*self.lower(waveforms, lengths))
         rows: dict[int, Tensor] = {}
-        left = lengths.argsort(descending=True, stable=True)
-        while len(left):  # A CPU pays in full for padding.
-            longest = int(lengths[left[0]])
-            alike = lengths[left] >= _SHORTEST_SHARE * longest
-            group, left = left[alike], left[~alike]
+        for group in self._groups(lengths):
+            longest = int(lengths[group].max())
             encoded, counts = self.upper(*self.lower(waveforms[group, :longest], lengths[group]))
             rows |= {item: row[:count] for item, row, count in zip(group.tolist(), encoded, counts, strict=True)}
         ordered = [rows[item] for item in range(len(rows))]
