@@ -23,7 +23,7 @@ from asr_app.text.tokenizer import BLANK
 
 log = logging.getLogger(__name__)
 
-_TOLERANCE, _INT8_TOLERANCE = 1e-4, 0.15  # Of the error beside torch in fp32.
+_INT8_TOLERANCE = 0.15  # Of the error beside torch in fp32.
 
 
 def export_model(
@@ -96,7 +96,7 @@ def _write_graphs(files: Files, served: Checkpoint, int8: bool, folder: Path) ->
             log.info("Writing %s.", name)
             kind(written).save(folder / name)
             error = kind(exact).error_of(folder / name, int8)
-            if not error <= (_INT8_TOLERANCE if int8 else _TOLERANCE):
+            if not error <= (_INT8_TOLERANCE if int8 else kind.tolerance):
                 remedy = "leave out quantize" if int8 else "upgrade onnxscript"
                 raise UserError(f"{name} differs from torch by {error:.1e}, so nothing was written; {remedy}")
             log.info("It is within %.0e of torch.", error)

@@ -42,6 +42,7 @@ def trace(module: nn.Module, example: tuple[Any, ...], shapes: list[Any], **opti
 class Graph(nn.Module):
     inputs: ClassVar[Mapping[str, tuple[int, ...]]]  # Each one's name, and its axes whose size may vary.
     outputs: tuple[str, ...]
+    tolerance = 1e-4  # Of `error_of`, in fp32.
 
     def __init__(self, model: Transducer) -> None:
         super().__init__()

@@ -20,6 +20,7 @@ from asr_app.pretrained.parakeet import NEVER
 class NemoEncoderGraph(Graph):
     inputs: ClassVar = {"audio_signal": (0, 2), "length": (0,)}
     outputs = ("outputs", "encoded_lengths")
+    tolerance = 1e-3  # The 24 layers of the 0.6B model grow fp32's own rounding to 5e-5.
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         assert isinstance(self.model.encoder, ParakeetEncoder)
