@@ -169,7 +169,9 @@ def cached_check(folder: Path, rows: int, sentences: list[tuple[float, str]], mo
         if row % 40 == 0:
             path.parent.mkdir(parents=True)
             target = path
-            soundfile.write(target, np.random.default_rng(row).normal(0, 0.1, 8000), 1000, format="AU", subtype="PCM_S8")
+            soundfile.write(
+                target, np.random.default_rng(row).normal(0, 0.1, 8000), 1000, format="AU", subtype="PCM_S8"
+            )
         else:
             path.hardlink_to(target)
     in_child(start_up, folder / "linked.jsonl", model)
