@@ -30,6 +30,8 @@ WHOLE_SECONDS = 60  # Of a streaming model's utterance. CTC's score of one takes
 _CPU_BATCH_SECONDS = 120
 _RETRIES = 3
 _SURE = 0.6  # A letter's mean probability.
+_SHORT_SECONDS, _SHORT_WORDS = 2, 3
+_CERTAIN = 0.95  # A whole text's probability.
 _IMAGINED_WORDS = 2  # At most so many are written for background. More are likelier to have been whispered.
 
 
@@ -95,11 +97,13 @@ class Listener:
                 return iter([Piece(recording, 0, samples)] if len(samples) else [])
         return (Piece(recording, *piece) for piece in self.cutter(blocks))
 
-    def hear(self, pieces: Iterable[Piece], search: Search) -> Iterator[list[Heard]]:
+    def hear(self, pieces: Iterable[Piece], search: Search, retries: bool = True) -> Iterator[list[Heard]]:
         """Encodes them in order, and holds one batch at a time."""
         for batch in self._encoded(pieces, search):
+            if search.lead_in is not None:
+                batch = self._in_language(batch, search)
             if not self.model.encoder.streaming:
-                batch = [part for heard in batch for part in self._checked(heard, _RETRIES)]
+                batch = [part for heard in batch for part in self._checked(heard, _RETRIES * retries)]
             if batch:
                 yield batch
 
@@ -126,24 +130,24 @@ class Listener:
         problem = f"is not finite in {self.precision.name}; check that audio, or use precision=32-true"
         return UserError(f"the encoder's output for {name} {problem}")
 
-    def _encoded(self, pieces: Iterable[Piece], search: Search) -> Iterator[list[Heard]]:
+    def _encoded(self, pieces: Iterable[Piece], search: Search, lead_in: Tensor | None = None) -> Iterator[list[Heard]]:
         batch: list[Piece] = []
-        longest, added = 0, 0 if search.lead_in is None else len(search.lead_in)
+        longest, added = 0, 0 if lead_in is None else len(lead_in)
         for piece in pieces:
             longest = max(longest, len(piece.samples))
             if batch and (len(batch) + 1) * (longest + added) > self.batch_seconds * self.rate:
-                yield self._encode(batch, search)
+                yield self._encode(batch, search, lead_in)
                 batch, longest = [], len(piece.samples)
             batch.append(piece)
         if batch:
-            yield self._encode(batch, search)
+            yield self._encode(batch, search, lead_in)
 
     @torch.no_grad()
-    def _encode(self, pieces: list[Piece], search: Search) -> list[Heard]:
+    def _encode(self, pieces: list[Piece], search: Search, lead_in: Tensor | None) -> list[Heard]:
         waveforms, skipped = [piece.samples for piece in pieces], 0
-        if search.lead_in is not None:  # The encoder hears it, and the search does not.
-            waveforms = [torch.cat([search.lead_in * loudness(samples, self.rate), samples]) for samples in waveforms]
-            skipped = round(len(search.lead_in) / self.rate * self.model.frame_rate)
+        if lead_in is not None:  # The encoder hears it, and the search does not.
+            waveforms = [torch.cat([lead_in * loudness(samples, self.rate), samples]) for samples in waveforms]
+            skipped = round(len(lead_in) / self.rate * self.model.frame_rate)
         padded, lengths = pad_rows(waveforms)
         with explaining_memory_errors("a batch of audio", self._remedy(search)), self.precision.context(self.device):
             encoded, lengths = self.model.encode(padded.to(self.device, non_blocking=True), lengths)
@@ -152,6 +156,23 @@ class Listener:
             (greedy,) = self._transcripts([search.greedy(encoded, lengths)], pieces)
         rows = zip(pieces, encoded, lengths.tolist(), are_finite(encoded), greedy, strict=True)
         return [Heard(piece, frames[:count], finite, search, text) for piece, frames, count, finite, text in rows]
+
+    def _in_language(self, batch: list[Heard], search: Search) -> list[Heard]:
+        """Short pieces in doubt are heard again after the language's lead-in, which counts unless it loses text.
+
+        Longer ones tell their language themselves, and after a lead-in the model may pass over their first words.
+        """
+        doubtful = [
+            place
+            for place, heard in enumerate(batch)
+            if (len(heard.piece.samples) <= _SHORT_SECONDS * self.rate or len(heard.greedy.words) <= _SHORT_WORDS)
+            and _confidence(heard.greedy) < _CERTAIN
+        ]
+        again = self._encoded((batch[place].piece for place in doubtful), search, search.lead_in)
+        for place, heard in zip(doubtful, itertools.chain.from_iterable(again), strict=True):
+            if len(heard.greedy.text) > len(batch[place].greedy.text) / 2:
+                batch[place] = heard
+        return batch
 
     def _checked(self, heard: Heard, retries: int) -> list[Heard]:
         """Nothing, if its words were imagined. Its parts, if speech that gave no text gives some by itself."""
@@ -190,9 +211,13 @@ class Listener:
         return f"Lower batch.max_seconds, which is batch_seconds to Recognizer.load (now {self.batch_seconds:g}){beam}"
 
 
+def _confidence(found: Transcript) -> float:
+    return math.prod(word.confidence for word in found.words)
+
+
 def _is_sure(found: Transcript) -> bool:
     """Whether it has words, and is no guess. A model writes something for most sounds, if it hears them alone."""
-    return bool(found.words) and math.prod(word.confidence ** (1 / len(found.text)) for word in found.words) > _SURE
+    return bool(found.words) and _confidence(found) ** (1 / len(found.text)) > _SURE
 
 
 def are_finite(encoded: Tensor) -> list[bool]:

@@ -1,7 +1,8 @@
 """Speaks each language's lead-in with espeak-ng, and writes it to asr_app/decoding/lead_ins.
 
-Each phrase and voice was chosen because Parakeet v3 transcribes it in its language. A language for which none was
-found has no lead-in, since one that is taken for another language would do harm.
+Each phrase and voice was chosen because Parakeet v3 transcribes it, or nearly, in its language. A language for which none was
+found has no lead-in, since one that is taken for another language would do harm. English needs none, as
+the model leans to it.
 """
 
 import subprocess
@@ -19,12 +20,15 @@ RATE = 16000
 PHRASES = {
     "cs": ("cs", 175, "Dnes budeme mluvit česky."),
     "de": ("de", 175, "Wir sprechen heute Deutsch."),
-    "en": ("en-us", 175, "We are speaking English today."),
+    "el": ("el", 170, "Αυτό είναι πολύ σημαντικό."),
     "es": ("es", 175, "Ahora hablamos en español."),
+    "et": ("et", 170, "Tere hommikust, kuidas läheb?"),
     "fi": ("fi+f3", 175, "Tänään me puhumme suomea."),
     "fr": ("fr", 175, "Je parle français avec vous."),
+    "hr": ("hr", 170, "Dobar dan, dame i gospodo."),
     "hu": ("hu", 175, "Ma magyarul beszélünk."),
     "it": ("it", 175, "Adesso parliamo in italiano."),
+    "mt": ("mt", 170, "Dan huwa importanti ħafna."),
     "nl": ("nl+f3", 175, "Dank u wel, dat is heel goed."),
     "pl": ("pl", 175, "Dzisiaj mówimy po polsku."),
     "pt": ("pt-br+f3", 175, "Muito obrigado, está tudo bem."),

@@ -3,7 +3,7 @@ from dataclasses import asdict, replace
 import pytest
 import torch
 
-from asr_app import Recognizer
+from asr_app import Recognizer, Transcript, Word
 from asr_app.checkpoint.file import save_checkpoint
 from asr_app.decoding.config import SCRIPTS, DecodingConfig
 from asr_app.decoding.scorers.language import LEAD_INS
@@ -43,17 +43,21 @@ def test_a_stored_language_holds_until_it_is_lifted_and_a_hotword_may_have_other
     assert letters(load("fr", kind="beam"), hotwords=["ж"]) == {"ж"}
 
 
-def test_the_encoder_hears_the_lead_in_and_the_search_does_not(load):
-    plain, led = (load(traits=ModelTraits(levels=None), language=code) for code in (None, "ru"))
-    model, heard = led.stream().listener.model, []
-    model.encoder.register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0][0]))
-    stream = led.stream()
-    stream.accept(NOISE, 16000)
-    found = [*led.transcribe([NOISE, NOISE[:1] * 99], 16000), stream.finish()]
-    assert 1 < len(heard[0]) / 16000 - 0.5 < 2.5
+@pytest.mark.parametrize(("plain", "led", "expected"), [(0.99, 1.0, "a"), (0.6, 0.5, "b"), (0.2, 0, "a")])
+def test_a_doubtful_piece_is_heard_again_after_the_lead_in_unless_that_loses_text(load, plain, led, expected):
+    recognizer = load(traits=ModelTraits(levels=None), language="fr")
+    listener, heard = recognizer.stream().listener, []
+    listener.model.encoder.register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0][0]))
+
+    def planted(found, spans):
+        text, confidence = [("a", plain), ("b" * bool(led), led)][len(heard) - 1]
+        assert found.frames.max() < 0.5 * listener.model.frame_rate  # The search has none of the lead-in's frames.
+        return [Transcript(text, 0, (Word(text, 0, 0.5, confidence),))]
+
+    listener.detokenizer.transcripts = planted
+    assert recognizer.transcribe(NOISE, 16000)[0].text == expected
+    assert [len(samples) > 24000 for samples in heard] == [False] + [True] * (plain < 0.99)
     assert torch.equal(heard[-1][-len(NOISE) :], NOISE)
-    assert found[0].text == found[2].text == plain.transcribe(NOISE, 16000)[0].text != ""
-    assert found[0].words[0].start == 0
 
 
 def test_an_unknown_code_is_refused_with_the_known_ones(load):

@@ -121,3 +121,11 @@ def test_evaluate_scores_what_transcribe_writes_and_encodes_once_for_many_search
         written = Recognizer.load(tone_model, decoding=decoding).transcribe(recordings, RATE)
         assert [each.hypothesis for each in result.utterances] == [each.text for each in written]
     assert [result.scores.words.errors for result in results] == [1, 1, 36]
+
+
+def test_the_last_syllable_of_a_word_is_not_taken_for_another():
+    times = torch.arange(RATE // 5) / RATE
+    syllable = 0.3 * torch.hann_window(len(times)) * torch.sin(2 * torch.pi * 500 * times)
+    for pause, count in ((0.15, 0), (0.7, 1)):
+        samples = torch.cat([syllable, hiss(pause), syllable, hiss(0.3)])
+        assert len(list(unheard(samples, RATE, [(0, 0.16)]))) == count

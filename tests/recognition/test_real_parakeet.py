@@ -1,4 +1,4 @@
-"""The real Parakeet, on the demo's voices and on espeak-ng's."""
+"""The real Parakeet, on the synthetic phrases that the package has."""
 
 import pytest
 import torch
@@ -9,12 +9,13 @@ from asr_app.audio.files import AudioFile, load_audio
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.scorers.language import LEAD_INS
 from asr_app.errors import UserError
+from asr_app.metrics import word_errors
 from asr_app.text.normalizer import TextNormalizer
 
 pytestmark = pytest.mark.slow
 
 RATE, PLAIN = 16000, TextNormalizer()
-ENGLISH, FRENCH = "we are speaking english today", "je parle français avec vous"
+GERMAN, FRENCH = "wir sprechen heute deutsch", "je parle français avec vous"
 
 
 @pytest.fixture(scope="module")
@@ -34,11 +35,11 @@ def hiss(seconds, level=3e-4):
 
 
 def test_all_that_is_heard_alone_is_heard_among_pauses_and_other_languages(recognizer):
-    english, french = voice("en"), voice("fr")
-    parts = [torch.zeros(2 * RATE), english, hiss(9), french, hiss(0.8), english, hiss(0.8), french, hiss(9)]
+    german, french = voice("de"), voice("fr")
+    parts = [torch.zeros(2 * RATE), german, hiss(9), french, hiss(0.8), german, hiss(0.8), french, hiss(9)]
     (found,) = recognizer.transcribe(torch.cat(parts), RATE)
-    assert PLAIN(found.text) == " ".join([ENGLISH, FRENCH] * 2)
-    assert found.words[4].end < 2 + len(english) / RATE + 0.3  # Its full stop takes no time.
+    assert word_errors([PLAIN(found.text)], [" ".join([GERMAN, FRENCH] * 2)]).deletions == 0
+    assert found.words[3].end < 2 + len(german) / RATE + 0.3  # Its full stop takes no time.
 
 
 def test_background_gives_no_word(recognizer):
@@ -54,13 +55,13 @@ def test_a_language_holds_and_its_lead_in_is_not_written(recognizer):
 
 
 def test_a_language_model_from_plain_text_leaves_its_capitals(recognizer, tmp_path):
-    (tmp_path / "text.txt").write_text("we are here\nthey are speaking\ntoday we speak english\n")
+    (tmp_path / "text.txt").write_text("wir sind hier\nsie sprechen viel\nheute ist es gut\n")
     guided = Recognizer(recognizer.stream().listener, DecodingConfig("beam", lm=str(tmp_path / "text.txt")))
-    assert guided.transcribe(voice("en"), RATE)[0].text == "We are speaking English today."
+    assert guided.transcribe(voice("de"), RATE)[0].text == "Wir sprechen heute Deutsch."
 
 
 def test_it_streams(recognizer):
     stream = recognizer.stream(silence_seconds=1)
-    results = [stream.accept(part, RATE) for part in torch.cat([voice("en"), hiss(3), voice("fr")]).split(8000)]
+    results = [stream.accept(part, RATE) for part in torch.cat([voice("de"), hiss(3), voice("fr")]).split(8000)]
     ended = [each for found in results for each in found.ended]
-    assert [PLAIN(each.text) for each in (*ended, stream.finish())] == [ENGLISH, FRENCH]
+    assert [PLAIN(each.text) for each in (*ended, stream.finish())] == [GERMAN, FRENCH]

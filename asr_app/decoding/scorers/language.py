@@ -1,4 +1,4 @@
-"""Holds a model to a language: by the letters that it may write, and by a few words that it hears before each piece.
+"""Holds a model to a language: by the letters that it may write, and by a few words that it hears before a short piece.
 
 A multilingual model tells the language in its encoder, from the sound, and a word or two are too little for that.
 """

@@ -36,6 +36,7 @@ def unheard(samples: Tensor, rate: int, words: Sequence[tuple[float, float]]) ->
     levels = F.avg_pool1d(energies[None], 11, 1, 5)[0].sqrt().clamp(min=quiet)
     edges = [0, *(min(round(time * _FRAME_RATE), count) for time in itertools.chain(*words)), count]
     for low, high in zip(edges[::2], edges[1::2], strict=True):
+        tail = low + _REACH if low else 0
         # A word's sound may outlast its time. It ends at the nearest quiet moment, or else at the quietest.
         if 0 < low < high:
             low += int(levels[low:high][:_REACH].argmin())
@@ -45,7 +46,8 @@ def unheard(samples: Tensor, rate: int, words: Sequence[tuple[float, float]]) ->
             continue
         voiced = low + _voiced(samples[low * size : high * size], rate).nonzero()[:, 0]
         voice: list[int] = voiced[levels[voiced] > quiet].tolist()
-        if len(voice) >= _LEAST_VOICE:
+        # A syllable just after a word is likelier to be its last.
+        if len(voice) >= _LEAST_VOICE and (voice[0] > tail or not tail or len(voice) >= 3 * _LEAST_VOICE):
             yield max(low, voice[0] - _MARGIN) * size, min(high, voice[-1] + _MARGIN) * size
 
 

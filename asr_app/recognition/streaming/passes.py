@@ -38,6 +38,7 @@ class Passes:
         self._arrived: list[Tensor] = []  # Since the last pass.
         self._first = 0  # The place in the stream of the samples that are held.
         self._awaited = _STEP_SECONDS * listener.rate  # Samples, until the next pass.
+        self._pass_seconds = 0.0
         self._is_finished = False
         self._before = Transcript("", 0.0)  # The current utterance, up to the samples that are held.
         self._final: tuple[Word, ...] = ()  # These two are in the samples that are held.
@@ -54,14 +55,12 @@ class Passes:
 
     def result(self) -> Transcript | UserError:
         if self._awaited <= 0:
-            began = time.perf_counter()
             self._held, self._arrived = torch.cat([self._held, *self._arrived]), []
             try:
                 self._decode()
             except UserError as error:
                 self._error = error
-            seconds = max((time.perf_counter() - began) / _BUSY, _STEP_SECONDS)
-            self._awaited = min(seconds * self._listener.rate, self._listener.cutter.most)
+            self._awaited = max(self._pass_seconds / _BUSY, _STEP_SECONDS) * self._listener.rate
         ended, self._ended = tuple(self._ended), []
         return self._error or replace(self._transcript, ended=ended)
 
@@ -71,7 +70,11 @@ class Passes:
             is_long = len(self._held) > cutter.most
             if not is_long or min(self._endpoints) < math.inf:
                 count = min(len(self._held), cutter.most)
-                found = self._read(self._sounds(count), self._final)
+                # Speech that a pass misses looks like a silence. If that ends the utterance, it is heard again anyway.
+                retries = self._is_finished or self._endpoints.silence > _CONTEXT_SECONDS
+                began = time.perf_counter()
+                found = self._read(self._sounds(count), self._final, retries)
+                self._pass_seconds = time.perf_counter() - began
                 if cuts := list(self._cuts([*self._before.words, *found.words], self._first + count)):
                     for cut in cuts:
                         self._end(max(cut - self._first, 0))
@@ -143,10 +146,10 @@ class Passes:
         clipped = ((max(first - past, 0), min(last - past, stop)) for first, last in spans)
         return [(first, last) for first, last in clipped if first < last]
 
-    def _read(self, spans: list[Span], final: tuple[Word, ...]) -> Transcript:
+    def _read(self, spans: list[Span], final: tuple[Word, ...], retries: bool = True) -> Transcript:
         listener, parts = self._listener, []
         pieces = (Piece(0, self._first + a, listener.cutter.conditioned(self._held[a:b])) for a, b in spans)
-        for batch in listener.hear(pieces, self._search):
+        for batch in listener.hear(pieces, self._search, retries):
             if not all(heard.is_finite for heard in batch):
                 raise listener.overflow("the stream")
             parts += listener.read(batch, self._search)
