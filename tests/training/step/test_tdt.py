@@ -5,6 +5,7 @@ import torch
 
 import asr_app
 from asr_app import Recognizer
+from asr_app.checkpoint.file import load_checkpoint
 from asr_app.decoding.hypotheses import Hypotheses
 from asr_app.errors import UserError
 from asr_app.recognition.transcript import Detokenizer
@@ -27,7 +28,7 @@ def test_the_fused_and_the_full_loss_learn_the_same(micro, tmp_path):
 
 def test_an_rnnt_run_is_a_start_for_it(corpus, tone_model, tmp_path):
     asr_app.fit(*corpus, *TDT, f"init_from={tone_model}", "optimizer.lr=1e-9", f"run_dir={tmp_path}")
-    before, after = Recognizer.load(tone_model)._model.joiner.output.weight, last(tmp_path).weights
+    before, after = load_checkpoint(tone_model).build_model(torch.float32).joiner.output.weight, last(tmp_path).weights
     torch.testing.assert_close(after["joiner.output.weight"][:-3], before)
 
 
