@@ -1,8 +1,8 @@
 """Speaks each language's lead-in with espeak-ng, and writes it to asr_app/decoding/lead_ins.
 
-Each phrase and voice was chosen because Parakeet v3 transcribes it, or nearly, in its language. A language for which none was
-found has no lead-in, since one that is taken for another language would do harm. English needs none, as
-the model leans to it.
+Each phrase and voice was chosen because Parakeet v3 transcribes it, or nearly, in its language. A language for which
+none was found has no lead-in, since one that is taken for another language would do harm. English needs none, as the
+model leans to it.
 """
 
 import subprocess
