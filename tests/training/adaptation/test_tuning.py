@@ -18,7 +18,7 @@ from asr_app.errors import UserError
 from asr_app.training.adaptation import teacher
 from tests.factories import write_manifest
 from tests.pretrained_models import save_parakeet
-from tests.training.runs import assert_identical, last
+from tests.training.runs import assert_identical, finish, last, launched, learnt
 
 FIXED = "encoder.pretrained.layers.0.feed_forward1.linear1.weight"
 
@@ -36,6 +36,7 @@ def home(tmp_path_factory):
 def settings(home, folder, *overrides):
     data = [f"data.{name}={home / name}.jsonl" for name in ("train", "valid")]
     quick = ["precision=32-true", "batch.max_seconds=4", "decoding.max_symbols_per_frame=1", "logger=csv"]
+    quick += ["trainer.accelerator=cpu"]
     return [f"init_from={home / 'parakeet'}", f"run_dir={folder}", *data, *quick, "trainer.max_epochs=2", *overrides]
 
 
@@ -159,3 +160,20 @@ def test_a_tuned_model_keeps_its_language_and_hands_it_on(home, tmp_path):
     again = settings(home, tmp_path / "again", f"init_from={tmp_path / 'french'}")
     assert asr_app.build(*again)[0].origin.decoding["language"] == "fr"
     assert asr_app.build(*again, "decoding.language=auto")[0].origin.decoding["language"] is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true"])
+def test_it_tunes_in_half_precision_and_still_stores_the_fixed_weights_once(home, tmp_path, precision):
+    asr_app.fit(*settings(home, tmp_path, f"precision={precision}", "trainer.max_steps=2"))
+    assert last(tmp_path).training.progress["updates"] == 2
+    assert FIXED not in read_archive(tmp_path / LAST)["weights"]
+
+
+@pytest.mark.slow
+def test_two_ranks_learn_what_one_does(home, tmp_path):
+    ranks = settings(home, tmp_path / "two", "precision=64-true", "trainer=ddp", "trainer.devices=2")
+    with launched("-m", "asr_app.train", *ranks) as job:
+        finish(job)
+    asr_app.fit(*settings(home, tmp_path / "one", "precision=64-true", "trainer.accumulate_grad_batches=2"))
+    torch.testing.assert_close(learnt(last(tmp_path / "two")), learnt(last(tmp_path / "one")), rtol=1e-6, atol=1e-8)
