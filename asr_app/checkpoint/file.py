@@ -118,8 +118,16 @@ def load_checkpoint(path: Path) -> Checkpoint:
     """Reads a file, a run folder, or a transformers transducer from its folder or as `hf://NAME`."""
     if is_transformers_model(path):
         source = read_transducer(as_written(path))
-        parts = source.architecture, [], source.tokenizer, source.normalizer, asdict(source.decoding)
-        return Checkpoint(*parts, {}, source.weights, traits=source.traits)
+        return Checkpoint(
+            model=source.architecture,
+            heads=[],
+            tokenizer=source.tokenizer,
+            normalizer=source.normalizer,
+            decoding=asdict(source.decoding),
+            test_set={},
+            weights=source.weights,
+            traits=source.traits,
+        )
     path = user_path(path)
     checkpoint = with_text_files(best_of(path), path) if path.is_dir() else read_checkpoint(path)
     if checkpoint.decoding.get("lm") is None or checkpoint.language_model is not None:

@@ -14,7 +14,7 @@ from asr_app.text.ngrams import NGrams
 class DataRecord:
     """The training and validation rows with which a run began."""
 
-    longest: float  # The limit on a training utterance, in seconds.
+    longest: int  # The limit on a training utterance, in seconds.
     held: Tensor | None  # Which training rows were held out for validation, if there was no set of its own.
     lost: dict[str, int]  # By set, how many rows have been left out since.
     weights: list[float] | None  # Of the training sets.

@@ -76,7 +76,7 @@ class Results:
     ) -> "Results":
         """Scores what a system has `written` for each utterance. The edits are counted on `device`, or the CPU."""
         is_training_set = bool(corpus.heard.all())
-        rows = np.flatnonzero(~corpus.heard | is_training_set)
+        rows = np.flatnonzero(~corpus.heard | is_training_set).tolist()
         counted = corpus.select(rows)
         references = [rules(text) for text in counted.texts()]
         hypotheses = [rules(written[row]) for row in rows]
@@ -87,7 +87,7 @@ class Results:
         ]
         if seconds is not None:
             seconds *= float(counted.durations.sum() / corpus.durations.sum())
-        heard = [corpus[row].id for row in np.flatnonzero(corpus.heard)]
+        heard = [corpus[row].id for row in np.flatnonzero(corpus.heard).tolist()]
         return cls(utterances, seconds, heard=heard, is_training_set=is_training_set)
 
     @classmethod

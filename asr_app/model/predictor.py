@@ -80,7 +80,7 @@ class LstmPredictor(Predictor):
         return self._read(F.pad(targets, (1, 0), value=BLANK), self.empty_state(len(targets)))[0]
 
     def empty_state(self, batch: int) -> Tensor:
-        return self.lstm.weight_hh_l0.new_zeros((batch, 2, self.lstm.num_layers, self.lstm.hidden_size))
+        return next(self.lstm.parameters()).new_zeros((batch, 2, self.lstm.num_layers, self.lstm.hidden_size))
 
     def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         if tokens.device.type != "cpu" or torch.compiler.is_exporting():

@@ -26,5 +26,7 @@ class ModelTraits:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelTraits":
-        levels = stored["levels"]
-        return cls(**stored | {"levels": None if levels is None else Levels(**levels)})
+        fields = dict(stored)
+        if fields["levels"] is not None:
+            fields["levels"] = Levels(**fields["levels"])
+        return cls(**fields)

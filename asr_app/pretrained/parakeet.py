@@ -66,7 +66,7 @@ def read_parakeet(source: str) -> HubTransducer:
 def _mapped_weights(folder: Path) -> dict[str, Tensor]:
     safetensors = import_extra("safetensors.torch", "pretrained", "a pretrained model")
     if files := sorted(folder.glob("model*.safetensors")):
-        shards = map(safetensors.load_file, files)
+        shards = (safetensors.load_file(file) for file in files)
     else:
         files = sorted(folder.glob("pytorch_model*.bin"))
         shards = (torch.load(file, map_location="cpu", weights_only=True, mmap=True) for file in files)

@@ -83,7 +83,8 @@ def _transcripts(
     search = Search(model, checkpoint.tokenizer, checkpoint.normalizer, decoding)
     plan = plan_batches(corpus.durations, np.zeros(len(corpus), dtype=int), recipe.batch, model.frame_rate)
     loader = checkpoint.dataset(corpus, model).loader(list(map(BatchRequest, plan)), recipe.data.workers, device)
-    heard, seconds, total = {}, 0.0, int(corpus.durations.sum())
+    heard: dict[str, str] = {}
+    seconds, total = 0.0, int(corpus.durations.sum())
     remedy = f"Lower batch.max_seconds (now {recipe.batch.max_seconds:g})"
     for rows, batch in zip(plan, map(unwrap, loader), strict=True):
         show(description, int(seconds), total + 1)

@@ -20,17 +20,18 @@ T = TypeVar("T")
 
 def once(trainer: Trainer, work: Callable[[], T], for_others: Callable[[T], T]) -> T:
     """Does `work` on rank 0. The other ranks get its error, or what `for_others` makes of its result."""
-    outcome: T | UserError | None = None
+    own: Any = None
+    message: T | UserError | None = None
     if trainer.is_global_zero:
         try:
-            outcome = work()
+            own = work()
+            message = for_others(own)
         except UserError as error:
-            outcome = error
-    sent = outcome if outcome is None or isinstance(outcome, UserError) else for_others(outcome)
-    received: Any = trainer.strategy.broadcast(sent)
+            message = error
+    received: Any = trainer.strategy.broadcast(message)
     if isinstance(received, UserError):
         raise received
-    return received if outcome is None else outcome
+    return own if trainer.is_global_zero else received
 
 
 def sum_over_ranks(trainer: Trainer, values: torch.Tensor) -> torch.Tensor:

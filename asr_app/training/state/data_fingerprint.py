@@ -35,7 +35,7 @@ class RunData:
 def run_data(config: DataConfig, before: TrainingState | None, report: Path | None, show: ShowProgress) -> RunData:
     """`before` is of the checkpoint that is resumed."""
     record = None if before is None else before.data
-    longest = MAX_TRAINING_SECONDS
+    longest: int = MAX_TRAINING_SECONDS
     if before is not None:
         longest = MAX_UTTERANCE_SECONDS if record is None else record.longest
     apart = before is None or (record is not None and record.keeps_copies_apart)

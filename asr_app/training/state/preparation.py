@@ -101,7 +101,7 @@ def prepare(asked: Recipe, folder: RunFolder | None, precision: Precision, show:
     if before is not None:
         resume.refuse_another_run(resume.changed_keys(before.identity, identity), user_path(asked.run_dir))
     acoustics = find_acoustics(asked.augmentation, show)
-    data = run_data(asked.data, before, folder and folder.problems_file(), show)
+    data = run_data(asked.data, before, None if folder is None else folder.problems_file(), show)
     train = data.splits.train
 
     torch.manual_seed(asked.seed)
@@ -128,7 +128,7 @@ def prepare(asked: Recipe, folder: RunFolder | None, precision: Precision, show:
         state = TrainingState(asdict(progress), identity, batch, data.record, settled.defaults, rival, added)
 
     if checkpoint.model.is_pretrained and not recipe.trainer.is_finished(progress):
-        announce_needs(model, recipe, data.splits, precision, folder and folder.path)
+        announce_needs(model, recipe, data.splits, precision, None if folder is None else folder.path)
     styled = {}
     if recipe.adaptation.keep_style:
         known = read_targets(folder.path / TARGETS) if folder is not None and stored is not None else {}
