@@ -12,10 +12,10 @@ import torch
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.deployment.graph import MARK
 from asr_app.deployment.limits import differences, require_servable
+from asr_app.deployment.nemo_graphs import has_nemos_parts
 from asr_app.deployment.targets import HOTWORD_VOCABULARY, Files, files_for
 from asr_app.errors import UserError
 from asr_app.extras import import_extra
-from asr_app.model.config import PARAKEET
 from asr_app.model.int8 import int8_weights
 from asr_app.outputs import has_mark, require_free
 from asr_app.pretrained.parakeet_writer import in_nemos_order, write_weights
@@ -66,7 +66,7 @@ def _as_served(checkpoint: Checkpoint) -> Checkpoint:
     weights = dict(checkpoint.build_model(torch.float32).state_dict())
     weights["joiner.output.bias"][BLANK] -= checkpoint.decoding.get("blank_penalty", 0.0)
     weights = {name: weight for name, weight in weights.items() if not name.startswith("heads.")}
-    if architecture.encoder_kind == PARAKEET:
+    if has_nemos_parts(architecture):
         architecture, weights = in_nemos_order(architecture, weights)
     return replace(checkpoint, model=architecture, heads=[], weights=weights, averaged_weights=None)
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.decoding.config import DecodingConfig
 from asr_app.deployment.conformer_graphs import ASSUMED_SUBSAMPLING
+from asr_app.deployment.nemo_graphs import has_nemos_parts
 from asr_app.errors import UserError
-from asr_app.model.config import PARAKEET, TRANSFORMER, Architecture
+from asr_app.model.config import TRANSFORMER, Architecture
 
 _DEFAULT_FEATURES = {"sample_rate": 16000, "mel_bins": 80}  # sherpa-onnx's. It does not read a Conformer's own.
 # Both ONNX clients compute Parakeet's features themselves.
@@ -16,7 +17,7 @@ _ONNX_ASR_BINS = (80, 128)
 
 def require_servable(checkpoint: Checkpoint, target: str, streaming: bool) -> None:
     model = checkpoint.model
-    if model.encoder_kind == PARAKEET:
+    if has_nemos_parts(model):
         _require_nemos_features(model, target)
     elif model.encoder_kind == TRANSFORMER:
         _require_a_conformer(model, target)
@@ -62,7 +63,7 @@ def _require_a_conformer(model: Architecture, target: str) -> None:
 
 def differences(checkpoint: Checkpoint, target: str, streaming: bool) -> Iterator[str]:
     """A sentence for each thing that the user of an export must know."""
-    is_nemo = checkpoint.model.encoder_kind == PARAKEET
+    is_nemo = has_nemos_parts(checkpoint.model)
     decoding = DecodingConfig(**checkpoint.decoding).resolved(checkpoint.heads, checkpoint.traits.is_greedy)
     left = {
         "the language model": decoding.lm and decoding.lm_weight,

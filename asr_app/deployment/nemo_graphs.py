@@ -11,10 +11,16 @@ from torch import Tensor, nn
 
 from asr_app.deployment.graph import Graph, trace, varying
 from asr_app.deployment.repeated_layers import AnyLayer, LayerCall, expand_calls, tensors_of
+from asr_app.model.config import PARAKEET, Architecture
 from asr_app.model.encoders.fastconformer import relative_positions
 from asr_app.model.encoders.parakeet import ParakeetEncoder
 from asr_app.model.transducer import Transducer
 from asr_app.pretrained.parakeet import NEVER
+
+
+def has_nemos_parts(model: Architecture) -> bool:
+    """Whether these graphs are the model's."""
+    return model.encoder_kind == PARAKEET
 
 
 class NemoEncoderGraph(Graph):

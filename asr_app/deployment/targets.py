@@ -6,9 +6,14 @@ from dataclasses import dataclass, field
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.deployment.conformer_graphs import ChunkGraph, DecoderGraph, EncoderGraph, JoinerGraph
 from asr_app.deployment.graph import MARK, WEIGHTS_SUFFIX, Graph
-from asr_app.deployment.nemo_graphs import NemoDecoderGraph, NemoDecoderJoinerGraph, NemoEncoderGraph, NemoJoinerGraph
+from asr_app.deployment.nemo_graphs import (
+    NemoDecoderGraph,
+    NemoDecoderJoinerGraph,
+    NemoEncoderGraph,
+    NemoJoinerGraph,
+    has_nemos_parts,
+)
 from asr_app.deployment.token_lists import hotword_vocabulary, token_list
-from asr_app.model.config import PARAKEET
 from asr_app.pretrained.parakeet_writer import settings_files
 
 HOTWORD_VOCABULARY = "bpe.vocab"
@@ -42,7 +47,7 @@ def files_for(target: str, checkpoint: Checkpoint, streaming: bool, int8: bool) 
 
 
 def _for_sherpa_onnx(checkpoint: Checkpoint, streaming: bool) -> Files:
-    is_nemo = checkpoint.model.encoder_kind == PARAKEET
+    is_nemo = has_nemos_parts(checkpoint.model)
     kinds: list[type[Graph]] = [ChunkGraph if streaming else EncoderGraph, DecoderGraph, JoinerGraph]
     if is_nemo:
         kinds = [NemoEncoderGraph, NemoDecoderGraph, NemoJoinerGraph]
