@@ -50,8 +50,8 @@ def _spread(x: Tensor, hadamard: Tensor) -> Tensor:
 
 
 def packed(codes: Tensor) -> Tensor:
-    """In the layout that oneDNN wants on this processor."""
-    return torch.ops.onednn.qlinear_prepack(codes, None)
+    """In the layout that oneDNN wants on this processor. It reads memory in order, whatever the strides."""
+    return torch.ops.onednn.qlinear_prepack(codes.contiguous(), None)
 
 
 def install_int8(model: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -57,3 +57,10 @@ def test_an_encoder_may_read_a_weight_without_calling_its_layer():
     expected = encoder.layer(x)
     assert isinstance(in_int8(encoder, encoder.products()).layer.linear1, Int8Linear)
     torch.testing.assert_close(encoder.layer(x), expected, atol=0.03, rtol=0)
+
+
+def test_codes_that_are_not_packed_yet_give_the_same_product():
+    model, x = nn.Sequential(nn.Linear(64, 40)), torch.randn(5, 64)
+    expected = layer_of(model[0].weight.detach(), model[0].bias.detach())(x)
+    install_int8(model, int8_weights(model, [model[0]]))
+    assert model(x).equal(expected)
