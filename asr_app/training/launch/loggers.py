@@ -13,6 +13,8 @@ from asr_app.errors import UserError
 from asr_app.training.config import flatten
 from asr_app.training.launch.lightning_private import append_to_metrics
 
+_EVENTS = "events.out.tfevents"
+
 
 def require_installed(kind: str) -> None:
     if kind in ("wandb", "mlflow") and importlib.util.find_spec(kind) is None:
@@ -42,10 +44,16 @@ def close_logger(logger: loggers.Logger) -> None:
 
 
 def _tensorboard(folder: Path, step: int, _: Any, options: dict[str, Any]) -> loggers.Logger:
+    earlier = sorted(folder.glob(f"tensorboard/{_EVENTS}.*"))
     logger = loggers.TensorBoardLogger(
         folder, "", "tensorboard", default_hp_metric=False, purge_step=step + 1, **options
     )
     logger.experiment.flush()
+    # TensorBoard reads files by name, and each purges those before it. A name starts with the clock's second, so the
+    # newest is not the last after a restart within that second, or on a machine whose clock is behind.
+    if sorted(folder.glob(f"tensorboard/{_EVENTS}.*"))[: len(earlier)] != earlier:
+        for place, path in enumerate(earlier):
+            path.rename(path.with_name(f"{_EVENTS}.0.{place:06}"))
     return logger
 
 

@@ -65,3 +65,11 @@ def test_a_missing_extra_is_named_at_once(micro, tmp_path, monkeypatch, kind):
 def test_a_wrong_argument_is_named(micro, tmp_path):
     with pytest.raises(UserError, match=r"logger=csv could not start.*colour"):
         run(tmp_path, *micro, "logger=csv", "+logger.colour=red")
+
+
+def test_tensorboard_shows_a_resumed_run_whole_though_the_first_machines_clock_was_ahead(micro, tmp_path):
+    run(tmp_path, *micro, "trainer={max_steps:2,log_every_n_steps:1}")
+    (first,) = (tmp_path / "tensorboard").glob("events.*")
+    first.rename(first.with_name("events.out.tfevents.9999999999.host.1.0"))
+    run(tmp_path, *micro, "trainer={max_steps:4,log_every_n_steps:1}")
+    assert len(curves(tmp_path)["train/loss"]) == 4
