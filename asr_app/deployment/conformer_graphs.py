@@ -81,7 +81,7 @@ class ChunkGraph(_ConformerGraph):
 
     def forward(self, features: Tensor, attention: Tensor, convolution: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
         lengths = torch.full_like(counts, self.window)
-        features = self.encoder.normalization(features, lengths)
+        features = self.encoder.normalization.live(features)
         encoded, state = self.encoder.encode_chunk(features, lengths, self._unpack(attention, convolution))
         return self.projected(encoded), *self._pack(state)
 
@@ -124,12 +124,15 @@ class ChunkGraph(_ConformerGraph):
 
     def trials(self, run: Run) -> Iterator[tuple[Tensor, Tensor]]:
         """Chunk by chunk until the caches have turned over, against torch on the whole recording."""
-        whole = EncoderGraph(self.model)
-        chunks = self.encoder.config.left_chunks + 3
+        whole, encoder = EncoderGraph(self.model), self.encoder
+        chunks = encoder.config.left_chunks + 3
         for batch in (1, 2):
             features, lengths = whole.example([chunks * self.window] * batch)
             _, *states, counts = self.example([0] * batch)
-            truths = whole(features, lengths)[0].chunk(chunks, 1)
+            encoded, _ = encoder.encode_features(
+                encoder.normalization.live(features), lengths, encoder.config.chunk_frames
+            )
+            truths = self.projected(encoded).chunk(chunks, 1)
             for window, truth in zip(features.chunk(chunks, 1), truths, strict=True):
                 found, *states = run(window, *states, counts)
                 found, truth = self.telling([found, truth])

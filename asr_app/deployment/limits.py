@@ -27,7 +27,7 @@ def require_servable(checkpoint: Checkpoint, target: str, streaming: bool) -> No
             "transcribe or Recognizer, which precision=int8 makes faster"
         )
     if streaming and not checkpoint.model.streams:
-        raise UserError("streaming=true needs a model that does not look ahead; train one with model.streaming=true")
+        raise UserError("streaming=true needs a model that was trained in chunks; use model.streaming=dynamic")
     if checkpoint.tokenizer.spellings() is None:
         raise UserError(f"{target} cannot serve this tokenizer, as its files cannot hold denormalisation rules")
 

@@ -7,6 +7,7 @@ from asr_app.errors import UserError, require_choice, require_positive, require_
 
 TRANSFORMER = "transformer"
 PRETRAINED = WHISPER, WAV2VEC2, PARAKEET = "transformers.whisper", "transformers.wav2vec2", "transformers.parakeet"
+DYNAMIC = "dynamic"  # A value of `streaming`: trained whole and in chunks of several sizes.
 _MAX_LAYERS = 1000  # Far above any real model. A damaged file must not ask for millions.
 _LONGEST_DURATION = 64  # A search holds a number for each frame that a step may skip.
 
@@ -116,7 +117,13 @@ class Architecture:
 
     @property
     def streams(self) -> bool:
-        return self.encoder_kind == TRANSFORMER and self.encoder_settings["streaming"]
+        """Whether it can encode a stream chunk by chunk."""
+        return self.encoder_kind == TRANSFORMER and bool(self.encoder_settings["streaming"])
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether it hears a file in chunks too."""
+        return self.streams and self.encoder_settings["streaming"] != DYNAMIC
 
     @property
     def is_pretrained(self) -> bool:
@@ -143,15 +150,17 @@ class ModelConfig:
     encoder: EncoderConfig
     predictor: PredictorConfig
     joiner: JoinerConfig
-    streaming: bool = False
+    streaming: bool | str = False
     durations: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        if self.streaming not in (False, True, DYNAMIC):
+            raise UserError(f"model.streaming must be false, true or {DYNAMIC}, not {self.streaming!r}")
         self.architecture()  # Its checks must not wait for the data's.
         if self.features.normalization == "auto":
-            chosen = "global" if self.streaming else "utterance"
+            chosen = "global" if self.streaming is True else "utterance"
             object.__setattr__(self, "features", replace(self.features, normalization=chosen))
-        if self.streaming and self.features.normalization == "utterance":
+        if self.streaming is True and self.features.normalization == "utterance":
             raise UserError("a stream cannot know its utterance's mean; use model.features.normalization=global")
 
     def architecture(self) -> Architecture:

@@ -27,7 +27,7 @@ class Transducer(nn.Module):
         self.joiner = Joiner(architecture.joiner, encoder, predictor, vocabulary, architecture.durations)
         widths = {"ctc": encoder, "simple_encoder": encoder, "simple_predictor": predictor}
         self.heads = nn.ModuleDict({name: nn.Linear(widths[name], vocabulary) for name in sorted(heads)})
-        self.traits = ModelTraits(is_greedy=self.encoder.streaming)  # Until a checkpoint gives its own.
+        self.traits = ModelTraits(is_greedy=architecture.is_causal)  # Until a checkpoint gives its own.
         self.ngrams: NGrams | None = None  # The language model of its run.
 
     @property

@@ -119,9 +119,10 @@ def test_sherpa_onnxs_tokens_and_times_are_ours(subsampling, streaming, tmp_path
 @pytest.mark.parametrize(
     "sizes", ["subsampling:8,left_chunks:0", "subsampling:2,conv_kernel:0", "layers:3,conv_kernel:1"]
 )
+@pytest.mark.parametrize("streaming", ["true", "dynamic"])
 @torch.no_grad()
-def test_the_chunk_graphs_two_states_carry_all_that_a_stream_remembers(sizes):
-    checkpoint = micro_checkpoint("model.streaming=true", f"model.encoder={{chunk_frames:2,{sizes}}}")
+def test_the_chunk_graphs_two_states_carry_all_that_a_stream_remembers(sizes, streaming):
+    checkpoint = micro_checkpoint(f"model.streaming={streaming}", f"model.encoder={{chunk_frames:2,{sizes}}}")
     graph = ChunkGraph(checkpoint.build_model(torch.float32))
     for found, truth in graph.trials(graph):
         torch.testing.assert_close(found, truth)
@@ -169,7 +170,7 @@ def test_a_stored_blank_penalty_is_built_into_the_joiner(tmp_path):
     [
         ("model.predictor.kind=lstm", "cannot serve an LSTM.*keeps no state"),
         ("model.durations=[0,1,2]", "cannot serve this TDT model"),
-        ("model.streaming=false", "streaming=true needs a model that does not look ahead"),
+        ("model.streaming=false", "streaming=true needs a model that was trained in chunks"),
     ],
 )
 def test_what_sherpa_onnx_cannot_run_is_refused_with_the_reason(override, reason, tmp_path):

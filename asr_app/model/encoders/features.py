@@ -114,20 +114,24 @@ class Normalization(_Float32Module):
         self.register_buffer("deviation", torch.ones(config.mel_bins, dtype=torch.float32))
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
-        mean = self.mean
-        if self.per_utterance:
-            valid = valid_frames(lengths, features.shape[1], features.device)[..., None]
-            mean = features.masked_fill(~valid, 0).sum(1, keepdim=True) / valid.sum(1, keepdim=True)
+        if not self.per_utterance:
+            return self.live(features)
+        valid = valid_frames(lengths, features.shape[1], features.device)[..., None]
+        mean = features.masked_fill(~valid, 0).sum(1, keepdim=True) / valid.sum(1, keepdim=True)
         return (features - mean) / self.deviation
+
+    def live(self, features: Tensor) -> Tensor:
+        """For a stream, which cannot know its utterance's mean."""
+        return (features - self.mean) / self.deviation
 
     def fit(self, utterances: Iterable[Tensor]) -> None:
         """Sets the statistics from each utterance's (frames, bins) features."""
-        count, moments = 0, self.mean.new_zeros((2, len(self.mean)), dtype=torch.float64)
+        count, moments = 0, self.mean.new_zeros((3, len(self.mean)), dtype=torch.float64)
         for features in utterances:
             centred = features.double() - (features.mean(0) if self.per_utterance else 0)
-            moments += torch.stack([centred.sum(0), centred.square().sum(0)])
+            moments += torch.stack([features.double().sum(0), centred.sum(0), centred.square().sum(0)])
             count += len(features)
-        mean, square = moments / count
+        mean, centre, square = moments / count
         self.mean.copy_(mean)
         # A bin that never varies in training, as in upsampled audio, must not blow up when it does.
-        self.deviation.copy_((square - mean.square()).clamp(min=0.25).sqrt())
+        self.deviation.copy_((square - centre.square()).clamp(min=0.25).sqrt())

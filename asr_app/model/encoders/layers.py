@@ -119,12 +119,16 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> T
 
 
 class Convolution(nn.Module):
-    """The Conformer's convolution module, with LayerNorm in place of BatchNorm."""
+    """The Conformer's convolution module, with LayerNorm in place of BatchNorm.
+
+    Unless it is causal it looks both ways, but not past the end of a chunk (Li et al. 2023).
+    """
 
     def __init__(self, config: TransformerConfig, causal: bool) -> None:
         super().__init__()
         width, kernel = config.width, config.conv_kernel
-        self.history = kernel - 1 if causal else 0
+        self.causal = causal
+        self.history = kernel - 1 if causal else kernel // 2
         self.norm = nn.LayerNorm(width)
         self.gate = nn.Linear(width, 2 * width)
         self.depthwise = nn.Conv2d(width, width, (1, kernel), padding=(0, 0 if causal else kernel // 2), groups=width)
@@ -132,15 +136,23 @@ class Convolution(nn.Module):
         self.depthwise_norm = nn.LayerNorm(width)
         self.output = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, padding: Tensor, cache: LayerCache | None) -> Tensor:
-        x = self.gated(x, padding)
+    def forward(self, x: Tensor, padding: Tensor, chunk: int | None, cache: LayerCache | None) -> Tensor:
+        x, frames = self.gated(x, padding), x.shape[1]
         if cache is not None:
             x, cache.gated = after(cache.gated, x)
-        elif self.history:
-            x = F.pad(x, (0, 0, self.history, 0))
-        # As a channels-last image of height 1, (B, T, width) needs no transposed copy.
-        x = self.depthwise(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
-        return self.projected(x)
+            mixed = self._mixed(x[:, None])[:, 0, -frames:]
+        elif self.causal:
+            mixed = self._mixed(F.pad(x, (0, 0, self.history, 0))[:, None])[:, 0]
+        elif chunk is None:
+            mixed = self._mixed(x[:, None])[:, 0]
+        else:  # A row for each chunk, after its history.
+            rows = F.pad(x, (0, 0, self.history, -frames % chunk)).unfold(1, self.history + chunk, chunk)
+            mixed = self._mixed(rows.transpose(2, 3).contiguous())[:, :, self.history :].flatten(1, 2)[:, :frames]
+        return self.projected(mixed.contiguous())
+
+    def _mixed(self, rows: Tensor) -> Tensor:
+        """As a channels-last image, (B, rows, T, width) needs no transposed copy."""
+        return self.depthwise(rows.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
     def gated(self, x: Tensor, padding: Tensor) -> Tensor:
         return F.glu(self.gate(self.norm(x))).masked_fill(padding, 0)
@@ -150,10 +162,10 @@ class Convolution(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, config: TransformerConfig, streaming: bool) -> None:
+    def __init__(self, config: TransformerConfig, causal: bool) -> None:
         super().__init__()
         self.attention = SelfAttention(config)
-        self.convolution = Convolution(config, streaming) if config.conv_kernel else None
+        self.convolution = Convolution(config, causal) if config.conv_kernel else None
         self.feedforward = nn.Sequential(
             nn.LayerNorm(config.width),
             nn.Linear(config.width, config.feedforward),
@@ -168,10 +180,12 @@ class Layer(nn.Module):
         padding: Tensor,
         mask: Tensor | None,
         rotary: tuple[Tensor, Tensor],
+        *,
+        chunk: int | None = None,
         cache: LayerCache | None = None,
     ) -> Tensor:
-        """`padding` is (B, T, 1), and true beyond an item's length."""
+        """`padding` is (B, T, 1), and true beyond an item's length. With a `cache`, `x` is one chunk."""
         x = x + self.dropout(self.attention(x, mask, rotary, cache))
         if self.convolution is not None:
-            x = x + self.dropout(self.convolution(x, padding, cache))
+            x = x + self.dropout(self.convolution(x, padding, chunk, cache))
         return x + self.dropout(self.feedforward(x))

@@ -179,7 +179,7 @@ class _NewLayers(nn.Module):
         self.mix = nn.Parameter(torch.full((taps,), 1 / taps))
         self.dropout = Dropout(config.dropout)
         self.projection = nn.Linear(stacked * width, config.width)
-        self.layers = nn.ModuleList(Layer(config, streaming=False) for _ in range(config.layers))
+        self.layers = nn.ModuleList(Layer(config, causal=False) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width)
 
     def forward(self, tapped: list[Tensor], lengths: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:

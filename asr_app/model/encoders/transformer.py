@@ -1,8 +1,10 @@
 """The built-in encoder: a filterbank, subsampling, and transformer layers with a convolution module.
 
-A streaming one attends within a chunk and to a few before it, and its convolutions are causal.
+In a stream it attends within a chunk and to a few before it. With `streaming=true` it always does, and its convolutions
+are causal. A dynamic one hears a file whole, and is trained both ways.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from asr_app.hardware.masks import valid_frames, within_chunks
-from asr_app.model.config import FeatureConfig, TransformerConfig
+from asr_app.model.config import DYNAMIC, FeatureConfig, TransformerConfig
 from asr_app.model.encoders.base import Encoder
 from asr_app.model.encoders.features import FEATURE_SECONDS, Filterbank, Normalization
 from asr_app.model.encoders.layers import Layer, LayerCache, Subsampling, after, product_dtype, rotary_tables
@@ -18,6 +20,8 @@ from asr_app.model.encoders.streams import EncoderStream, take_windows
 
 # oneDNN and cuDNN prepare a kernel for each new shape. With few lengths they find it in their caches.
 _FRAME_MULTIPLE = 32
+# A dynamic model's step draws one of these: a chunk's size over a stream's, or None for whole utterances.
+_CHUNK_SCALES = (None, None, None, 0.5, 1, 1, 1, 2)
 
 
 class ChunkState(NamedTuple):
@@ -30,28 +34,41 @@ class ChunkState(NamedTuple):
 
 
 class TransformerEncoder(Encoder):
-    def __init__(self, features: dict[str, Any], streaming: bool, **sizes: Any) -> None:
+    def __init__(self, features: dict[str, Any], streaming: bool | str, **sizes: Any) -> None:
         front_end, config = FeatureConfig(**features), TransformerConfig(**sizes)
         frame_seconds = FEATURE_SECONDS * config.subsampling
         super().__init__(sample_rate=front_end.sample_rate, width=config.width, frame_seconds=frame_seconds)
-        self.config, self.streaming = config, streaming
+        self.config = config
+        self.streaming = bool(streaming)
+        self.is_dynamic = streaming == DYNAMIC
         with torch.device("cpu"):  # No checkpoint holds its tables, so they must be real in a model built on `meta`.
             self.filterbank = Filterbank(front_end)
         self.normalization = Normalization(front_end)
         self.subsampling = Subsampling(config, front_end.mel_bins)
-        self.layers = nn.ModuleList(Layer(config, streaming) for _ in range(config.layers))
+        self.layers = nn.ModuleList(Layer(config, causal=streaming is True) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width)
 
     def forward(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        chunk = self._drawn_chunk() if self.is_dynamic and self.training else None
         with torch.no_grad():
             features, lengths = self.filterbank(waveforms, lengths)
-            features, lengths = self.augment(self.normalization(features, lengths), lengths, FEATURE_SECONDS)
+            features = self.normalization(features, lengths) if chunk is None else self.normalization.live(features)
+            features, lengths = self.augment(features, lengths, FEATURE_SECONDS)
         if self.training:
             features = nn.functional.pad(features, (0, 0, 0, -features.shape[1] % _FRAME_MULTIPLE))
-        return self.encode_features(features, lengths)
+        return self.encode_features(features, lengths, chunk)
 
-    def encode_features(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Normalised (B, frames, bins) -> (B, T, width), and the new lengths."""
+    def _drawn_chunk(self) -> int | None:
+        scale = _CHUNK_SCALES[torch.randint(len(_CHUNK_SCALES), ())]
+        return None if scale is None else math.ceil(scale * self.config.chunk_frames)
+
+    def encode_features(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> tuple[Tensor, Tensor]:
+        """Normalised (B, frames, bins) -> (B, T, width), and the new lengths.
+
+        With a `chunk`, it gives what a stream with so many frames in each would.
+        """
+        if self.streaming and not self.is_dynamic:
+            chunk = self.config.chunk_frames
         dtype = self.norm.weight.dtype
         x, lengths = self.subsampling(features.to(dtype), lengths)
         # Under autocast, this keeps the residual sum in fp32. A compiler would give a view a graph of its own.
@@ -59,20 +76,22 @@ class TransformerEncoder(Encoder):
         valid = valid_frames(lengths, x.shape[1], x.device)
         padding, mask = ~valid[..., None], valid[:, None, None, :]
         rotary = self._rotary(x.shape[1])
-        if self.streaming:
-            mask = within_chunks(valid, self.config.chunk_frames, self.config.left_chunks)[:, None]
+        if chunk is not None:
+            left_chunks = math.ceil(self.config.left_chunks * self.config.chunk_frames / chunk)
+            mask = within_chunks(valid, chunk, left_chunks)[:, None]
         for layer in self.layers:
-            x = layer(x, padding, mask, rotary)
+            x = layer(x, padding, mask, rotary, chunk=chunk)
         return self.norm(x), lengths
 
     def empty_state(self, batch: int) -> ChunkState:
         """Of streams that have not begun."""
         config, weight, mean = self.config, self.norm.weight, self.normalization.mean
+        history = config.conv_kernel // 2 if self.is_dynamic else max(config.conv_kernel - 1, 0)
         return ChunkState(
             weight.new_zeros(batch, dtype=torch.int64),
             mean.new_zeros((batch, config.subsampling, len(mean))),
             weight.new_zeros((batch, config.layers, config.chunk_frames * config.left_chunks, 2 * self.width)),
-            weight.new_zeros((batch, config.layers, max(config.conv_kernel - 1, 0), self.width)),
+            weight.new_zeros((batch, config.layers, history, self.width)),
         )
 
     def encode_chunk(self, features: Tensor, lengths: Tensor, state: ChunkState) -> tuple[Tensor, ChunkState]:
@@ -86,7 +105,7 @@ class TransformerEncoder(Encoder):
         padding, rotary = ~valid[..., None], self._rotary(left + chunk)
         caches = list(map(LayerCache, state.keys_and_values.unbind(1), state.gated.unbind(1)))
         for layer, cache in zip(self.layers, caches, strict=True):
-            x = layer(x, padding, mask, rotary, cache)
+            x = layer(x, padding, mask, rotary, cache=cache)
         return self.norm(x), ChunkState(
             (state.chunks + 1).clamp(max=self.config.left_chunks + 1),
             last_features,
@@ -119,7 +138,7 @@ class TransformerEncoder(Encoder):
             leads.bool().to(device, non_blocking=True)[:, None, None], features[:, 1:-1], features[:, :-2]
         )
         state = ChunkState(*map(torch.stack, zip(*(stream.state for stream in streams), strict=True)))
-        encoded, state = self.encode_chunk(self.normalization(features, counts), counts, state)
+        encoded, state = self.encode_chunk(self.normalization.live(features), counts, state)
         for stream, *fields in zip(streams, *state, strict=True):
             stream.state = tuple(field.clone() for field in fields)  # A view would keep the whole batch alive.
         return encoded, (counts + block - 1) // block
