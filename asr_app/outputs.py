@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def has_mark(path: Path, mark: str) -> bool:
 
 def write_whole(files: Mapping[Path, str], errors: str = "backslashreplace") -> None:
     """Writes them all under temporary names, in UTF-8, and only then renames them."""
-    partial = {path: path.with_name(f".{os.getpid()}-{place}.partial") for place, path in enumerate(files)}
+    partial = {path: path.with_name(f".{secrets.token_hex(6)}.partial") for path in files}
     try:
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)

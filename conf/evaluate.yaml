@@ -12,6 +12,7 @@ hypotheses: null  # In place of a checkpoint.
 baseline: null
 report: null
 scoring: plain  # Or whisper, or exact.
+streaming: false  # True scores through streams.
 
 report_options:
   audio_minutes: null  # To put into the page.

@@ -29,6 +29,7 @@ tokenizer:
   kind: char
   vocab_size: 256
   model: null
+  styled: null
 
 batch:
   max_seconds: 32

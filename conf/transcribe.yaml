@@ -7,6 +7,7 @@ defaults:
 
 audio: ???
 format: text
+min_score: null  # For format=manifest, where null is 0.8.
 channels: mix  # Or separate, for one speaker on each.
 
 # For audio=-, a live stream from standard input.
@@ -18,12 +19,13 @@ endpoint:
 hydra:
   help:
     template: |
-      Writes down what is said in audio files. The formats are text, json, srt, vtt and ctm.
+      Writes down what is said in audio files. The formats are text, json, srt, vtt, ctm and manifest.
 
       Examples:
         python -m asr_app.transcribe checkpoint=runs/mine audio=call.wav
         python -m asr_app.transcribe checkpoint=runs/mine audio=recordings format=srt out=subtitles
         python -m asr_app.transcribe checkpoint=runs/mine audio=call.wav 'decoding.hotwords=[pittsburgh,new york]'
+        python -m asr_app.transcribe checkpoint=runs/mine audio=untranscribed format=manifest out=labels.jsonl
         arecord -q -f S16_LE -r 16000 | python -m asr_app.transcribe checkpoint=runs/mine audio=-
 
       Keys (set with section.key=value; docs/config.md explains them):

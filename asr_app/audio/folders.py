@@ -1,6 +1,7 @@
 """Finds the recordings in a tree of folders."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 AUDIO_SUFFIXES = (
@@ -11,17 +12,24 @@ AUDIO_SUFFIXES = (
 )
 
 
-def audio_files(root: Path) -> list[Path]:
-    """In a fixed order, without hidden ones. Links are followed once."""
+def audio_files(root: Path) -> Iterator[Path]:
+    """In order of name, without hidden ones. Links are followed once. Only the names on the way down are held."""
+    seen: set[Path] = set()
 
-    def fail(error: OSError) -> None:
-        raise error
-
-    files, seen = [], set()
-    for folder, folders, names in os.walk(root, onerror=fail, followlinks=True):
-        real = os.path.realpath(folder)
-        folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
-        if real not in seen:
-            files += [Path(folder, name) for name in names if name[0] != "." and name.lower().endswith(AUDIO_SUFFIXES)]
+    def below(folder: Path) -> Iterator[Path]:
+        if (real := folder.resolve()) in seen:
+            return
         seen.add(real)
-    return sorted(files)
+        with os.scandir(folder) as entries:
+            names = sorted((entry.name, _is_folder(entry)) for entry in entries if entry.name[0] != ".")
+        for name, is_folder in names:
+            if is_folder:
+                yield from below(folder / name)
+            elif name.lower().endswith(AUDIO_SUFFIXES):
+                yield folder / name
+
+    return below(root)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112 (a looped link must not raise)

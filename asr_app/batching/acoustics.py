@@ -62,7 +62,7 @@ def _checked(key: str, given: str | list[str] | None, least: float, most: int, s
     roots = [user_path(path).absolute() for path in as_list(given)]
     paths: list[str] = []
     for root in roots:
-        if not (found := [root] if root.is_file() else audio_files(root) if root.is_dir() else []):
+        if not (found := [root] if root.is_file() else list(audio_files(root)) if root.is_dir() else []):
             raise UserError(
                 f"augmentation.{key}: {root} {'holds no audio files' if root.exists() else 'does not exist'}"
             )

@@ -10,7 +10,6 @@ from asr_app.checkpoint.int8_cache import load_in
 from asr_app.cli.schemas import AlignmentSettings
 from asr_app.errors import UserError
 from asr_app.hardware.devices import choose_device
-from asr_app.outputs import json_line
 from asr_app.paths import user_path
 from asr_app.progress import ShowProgress
 from asr_app.recognition.alignment.aligner import Aligner, Alignment
@@ -18,6 +17,7 @@ from asr_app.recognition.alignment.passages import Passage, passages
 from asr_app.recognition.alignment.script import read_script
 from asr_app.recognition.listener import recognition_precision
 from asr_app.recognition.output.formats import FORMATS
+from asr_app.recognition.output.segments import Segment, manifest_row
 from asr_app.recognition.transcript import Transcript
 from asr_app.text.spacing import joined
 
@@ -58,16 +58,7 @@ def run_alignment(settings: AlignmentSettings, show: ShowProgress) -> None:
 
 
 def _row(audio: Path, alignment: Alignment, part: Passage) -> str:
-    start, end = round(part.start, 3), int(part.end * 1000) / 1000  # Never past the recording's end.
-    return json_line(
-        {
-            "audio_filepath": str(audio.absolute()),
-            "offset": start,
-            "duration": round(end - start, 3),
-            "text": alignment.script.passage(part.words),
-            "score": round(part.score, 3),
-        }
-    )
+    return manifest_row(audio, Segment(part.start, part.end, alignment.script.passage(part.words), part.score))
 
 
 def _subtitled(alignment: Alignment, parts: list[Passage]) -> Transcript:
@@ -77,7 +68,7 @@ def _subtitled(alignment: Alignment, parts: list[Passage]) -> Transcript:
 
 def _report(alignment: Alignment, parts: list[Passage], settings: AlignmentSettings) -> None:
     words = alignment.script.words
-    log.info("Found %d of %d words, in %.1f s of audio.", sum(alignment.found), len(words), alignment.seconds)
+    log.info("Found %d of %d words, in %.1f s of audio.", sum(alignment.found), len(words), alignment.sound.seconds)
     if lines := sorted({words[place].line for part in parts if not part.spoken for place in part.words}):
         fates = {
             "srt": "is left out of the subtitles",

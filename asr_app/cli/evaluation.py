@@ -62,7 +62,7 @@ def run_evaluation(settings: EvaluationSettings, show: ShowProgress) -> None:
         normalizer = checkpoint.normalizer
         evaluator = _evaluator(checkpoint, device, precision, settings, rules)
         used |= {"checkpoint": settings.checkpoint, "precision": evaluator.precision.name}
-        used["decoding"] = asdict(evaluator.decoding)
+        used |= {"decoding": asdict(evaluator.decoding), "streaming": settings.streaming}
         if data.test is None and data.corpus is None:  # The run's own test set, under another root if one is given.
             data = data.with_test_source(checkpoint.test_set)
     corpora = _test_sets(data, str(settings.checkpoint), show)
@@ -105,9 +105,15 @@ def _evaluator(
     decoding = DecodingConfig.changed(checkpoint.decoding, asdict(settings.decoding), checkpoint.traits.ctc_leads)
     decoding = decoding.resolved(checkpoint.heads, checkpoint.traits.is_greedy)
     decoding.require_effect(asdict(settings.decoding))
+    if settings.streaming and (not checkpoint.model.streams or decoding.ctc_weight):
+        raise UserError(
+            "streaming=true needs a model that was trained with model.streaming, and no decoding.ctc_weight; any "
+            "other stream decodes each utterance whole, as a file"
+        )
     seconds = settings.batch.max_seconds or recognition_seconds(device, _CPU_BATCH_SECONDS)
     batching = BatchConfig(seconds, settings.batch.max_cells)
-    return Evaluator(checkpoint, device, precision, decoding, settings.wer, batching, settings.data.workers, rules)
+    parts = checkpoint, device, precision, decoding, settings.wer, batching, settings.data.workers, rules
+    return Evaluator(*parts, streaming=settings.streaming)
 
 
 def _training_words(data: DataConfig, normalizer: TextNormalizer, checkpoint: Checkpoint | None) -> np.ndarray | None:

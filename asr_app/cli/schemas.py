@@ -57,6 +57,7 @@ class EvaluationSettings:
     baseline: str | None = None
     text: TextChanges = TextChanges()
     report_options: ReportConfig = field(default_factory=ReportConfig)
+    streaming: bool = False
 
     def __post_init__(self) -> None:
         if self.checkpoint is None and self.hypotheses is None:
@@ -67,8 +68,8 @@ class EvaluationSettings:
         allowed = TextChanges(language=self.text.language if self.scoring == "whisper" else None)
         if self.checkpoint is not None and self.text != allowed:
             raise UserError("a checkpoint is scored by its own text rules; the text keys are for hypotheses=FILE")
-        if self.hypotheses is not None and self.decoding != DecodingChanges():
-            raise UserError("hypotheses=FILE decodes nothing, so the decoding keys have no effect")
+        if self.hypotheses is not None and (self.streaming or self.decoding != DecodingChanges()):
+            raise UserError("hypotheses=FILE decodes nothing, so the decoding keys and streaming have no effect")
         if self.hypotheses is not None and self.data.test is None and self.data.corpus is None:
             raise UserError("hypotheses=FILE needs the references; give data.test=PATH")
         if self.data.valid is not None or (self.data.train is not None and self.report is None):
@@ -100,6 +101,7 @@ class TranscriptionSettings:
     sample_rate: int | None = None
     endpoint: Endpoint = Endpoint()
     channels: str = "mix"
+    min_score: float | None = None
 
     @property
     def is_live(self) -> bool:
@@ -108,6 +110,11 @@ class TranscriptionSettings:
     def __post_init__(self) -> None:
         if not (self.audio and all(as_list(self.audio))):
             raise UserError("audio is empty; give a file, a folder, or a list of them")
+        _check_min_score(self.min_score, self.format)
+        if self.format == "manifest" and self.is_live:
+            raise UserError("format=manifest points into audio files, so it cannot take audio=-; record a file first")
+        if self.format == "manifest" and not (self.out or "").lower().endswith((".jsonl", ".json")):
+            raise UserError("format=manifest writes one file, and goes on with it after a stop; give out=FILE.jsonl")
         if self.is_live and (len(as_list(self.audio)) > 1 or self.out is not None):
             raise UserError("audio=- is one live stream, which is printed as it comes; give no other audio, and no out")
         require_choice("channels", self.channels, ("mix", "separate"))
@@ -131,10 +138,14 @@ class AlignmentSettings:
     def __post_init__(self) -> None:
         require_choice("format", self.format, ("ctm", "json", "srt", "vtt", "manifest"))
         require_choice("head", self.head, ("auto", "ctc", "transducer"))
-        if not 0 <= (self.min_score or 0) <= 1:
-            raise UserError(f"min_score must be from 0 to 1, not {self.min_score}")
-        if self.min_score and self.format != "manifest":
-            raise UserError("min_score chooses among segments, so it needs format=manifest")
+        _check_min_score(self.min_score, self.format)
+
+
+def _check_min_score(min_score: float | None, format: str) -> None:
+    if not 0 <= (min_score or 0) <= 1:
+        raise UserError(f"min_score must be from 0 to 1, not {min_score}")
+    if min_score and format != "manifest":
+        raise UserError("min_score chooses among segments, so it needs format=manifest")
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def as_typed(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
     """Checks the overrides, and notes the keys that are the user's: typed, or changed by a config of theirs."""
     check_overrides(recipe, overrides)
     if recipe.init_from is None and recipe.decoding.lm is None and recipe.adaptation == AdaptationConfig():
-        return recipe
+        return replace(recipe, _chosen=tuple(key for key in map(key_of, overrides) if key.startswith("text.")))
     # A built-in experiment's settings are for training from scratch.
     built_in = [f"experiment={file.stem}" for file in Path(FOLDER, "experiment").iterdir()]
     stock, own = (flatten(r.settings()) for r in (_composed([o for o in overrides if o in built_in]), recipe))

@@ -3,11 +3,12 @@
 import io
 import sys
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 
 from asr_app.audio.folders import audio_files
+from asr_app.cli.labelling import run_labelling
 from asr_app.cli.live import run_live, widen_input
+from asr_app.cli.loading import load_recognizer
 from asr_app.cli.schemas import TranscriptionSettings
 from asr_app.corpus.config import as_list
 from asr_app.errors import UserError, require_choice
@@ -20,7 +21,10 @@ from asr_app.recognition.recognizer import Recognizer
 
 def run_transcription(settings: TranscriptionSettings, show: ShowProgress) -> None:
     """Prints or saves each transcript as it is ready. A bad file is reported, and fails the command at its end."""
-    require_choice("format", settings.format, FORMATS)
+    require_choice("format", settings.format, [*FORMATS, "manifest"])
+    if settings.format == "manifest":
+        run_labelling(settings, show)
+        return
     if settings.is_live:
         if sys.stdin is None or sys.stdin.isatty():
             raise UserError("audio=- reads standard input; pipe audio into it, as from arecord, sox or ffmpeg")
@@ -57,15 +61,7 @@ def run_transcription(settings: TranscriptionSettings, show: ShowProgress) -> No
 
 
 def _prepared(settings: TranscriptionSettings) -> Recognizer:
-    precision = None if settings.precision is None else settings.precision.name
-    recognizer = Recognizer.load(
-        settings.checkpoint,
-        settings.device,
-        precision,
-        asdict(settings.decoding),
-        batch_seconds=settings.batch.max_seconds,
-    )
-    recognizer.decoding.require_effect(asdict(settings.decoding))
+    recognizer = load_recognizer(settings)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # A file's name may be in any encoding.
     return recognizer
@@ -75,7 +71,7 @@ def _inputs(audio: str | list[str]) -> tuple[list[Path], list[Path]]:
     """The files, and each one's name below the folder that it was found in."""
     found: list[tuple[Path, Path]] = []
     for path in (user_path(text) for text in as_list(audio)):
-        files = audio_files(path) if path.is_dir() else []
+        files = list(audio_files(path)) if path.is_dir() else []
         found += [(file, file.relative_to(path)) for file in files] or [(path, Path(path.name or "folder"))]
     return [file for file, _ in found], [name for _, name in found]
 

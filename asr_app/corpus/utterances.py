@@ -20,6 +20,7 @@ class Utterance:
     duration: float  # Until the corpus has been checked, only what its manifest says, or NaN.
     origin: str  # File and row, for messages.
     speaker: str | None = None
+    is_styled: bool = False  # Its row says that its capitals and punctuation are to be learnt.
 
 
 class Corpus:
@@ -30,7 +31,7 @@ class Corpus:
 
     def __init__(self, utterances: Iterable[Utterance]) -> None:
         self._records = bytearray()
-        ends, durations = array("q", [0]), array("d")
+        ends, durations, styled = array("q", [0]), array("d"), array("b")
         for utterance in utterances:
             audio: Any = utterance.audio
             if type(audio) is AudioFile:
@@ -38,8 +39,10 @@ class Corpus:
             self._records += pickle.dumps((utterance.text, utterance.id, audio, utterance.origin, utterance.speaker))
             ends.append(len(self._records))
             durations.append(utterance.duration)
+            styled.append(utterance.is_styled)
         self._starts, self._ends = np.array(ends)[:-1], np.array(ends)[1:]
         self.durations = np.array(durations, dtype=np.float64)
+        self.styled = np.array(styled, dtype=bool)
         self.sources = np.zeros(len(durations), dtype=np.int32)  # Which of a set's paths listed each.
         self.mended = False  # Its reader has dropped marks or repeats that the first release kept.
         self._regular = np.zeros(len(durations), dtype=bool)
@@ -52,7 +55,7 @@ class Corpus:
     def __getitem__(self, index: int) -> Utterance:
         text, name, audio, origin, speaker = self._record(index)
         audio = AudioFile(*(*audio, self._regular.item(index))) if type(audio) is tuple else audio
-        return Utterance(name, audio, text, self.durations.item(index), origin, speaker)
+        return Utterance(name, audio, text, self.durations.item(index), origin, speaker, self.styled.item(index))
 
     def __iter__(self) -> Iterator[Utterance]:
         return map(self.__getitem__, range(len(self)))

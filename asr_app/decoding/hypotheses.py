@@ -1,8 +1,7 @@
 """What a search returns, and the step of scoring that all searches share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -10,11 +9,17 @@ from torch import Tensor
 from asr_app.text.tokenizer import BLANK
 
 
-class Token(NamedTuple):
+@dataclass(slots=True)
+class Token:
+    """A search gives its first three fields, and a `Weigher` fills in the rest."""
+
     id: int
     frame: int
-    confidence: float
-    duration: int | None  # The frames that a TDT model gave it.
+    duration: int | None = None  # The frames that a TDT model gave it.
+    doubt: float = field(default=0.0, compare=False)  # The chance that another label comes in its place, or none.
+    doubt_of_ending: float = field(default=0.0, compare=False)  # The chance that its word goes on after it.
+    doubt_among_labels: float = field(default=0.0, compare=False)  # The other labels' share of its own frame.
+    is_weighed: bool = field(default=False, compare=False)  # For good.
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,11 @@ class Hypotheses:
 
     tokens: Tensor  # (B, L), padded with the blank
     frames: Tensor  # (B, L): the encoder frame at which each token was written
-    confidences: Tensor  # (B, L): each token's probability there, given that a token is written
     scores: Tensor  # (B,) fp64 log-probabilities; -inf where an item has fewer hypotheses than others
     durations: Tensor | None = None  # (B, L): the frames that a TDT model gave to each token
 
     def fields(self) -> list[Tensor]:
-        return [field for field in vars(self).values() if field is not None]
+        return [tensor for tensor in vars(self).values() if tensor is not None]
 
     @property
     def lengths(self) -> Tensor:
@@ -39,7 +43,7 @@ class Hypotheses:
 
     def written(self, first_frames: Sequence[int]) -> list[list[Token]]:
         """Each item's tokens, with frames that count on from its own first."""
-        fields = [field.tolist() for field in (self.tokens, self.frames, self.confidences)]
+        fields = [self.tokens.tolist(), self.frames.tolist()]
         fields.append([[None] * len(row) for row in fields[0]] if self.durations is None else self.durations.tolist())
         return [
             [Token(token, first + frame, *rest) for token, frame, *rest in zip(*rows, strict=True) if token != BLANK]
@@ -67,8 +71,3 @@ def best_label(scores: Tensor) -> tuple[Tensor, Tensor]:
     """The highest score but the blank's, and its id."""
     best, place = scores[..., 1:].max(-1)
     return best, place + 1
-
-
-def confidences(log_probs: Tensor, labels: Tensor) -> Tensor:
-    """Leaves out the blank, id 0, whose share is doubt about when the token comes and not about which it is."""
-    return (log_probs.gather(-1, labels[..., None])[..., 0] - log_probs[..., 1:].logsumexp(-1)).exp()

@@ -62,7 +62,7 @@ class Search:
         weights = weighted_phrases(self._hotwords, tokenizer, normalizer)
         self.lm: Scorer | None = None  # All that guides greedy search.
         if self._ngrams is not None and config.lm_weight:
-            bonus = config.lm_bonus + _STYLED_BONUS * (model.traits.is_styled and config.lm != STORED)
+            bonus = config.lm_bonus + _STYLED_BONUS * (model.traits.writes_sentences and config.lm != STORED)
             self.lm = LanguageModel(self._ngrams, config.lm_weight / self._lead, bonus, device)
         self.lead_in: Tensor | None = None
         if config.language is not None:

@@ -4,7 +4,7 @@ import html
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +17,14 @@ from asr_app.evaluation.results import Result, Results
 from asr_app.metrics.text import ErrorCounts
 from asr_app.outputs import one_line
 from asr_app.progress import ShowProgress, quietly
+from asr_app.text.spacing import units
 
 Counted = tuple[Result, ErrorCounts]
 
 _CONFUSIONS, _SPEAKERS, _DURATION_BANDS = 10, 20, 5
 REPORT_MARK = '<meta name="viewport" content="width=device-width"><title>Errors of '  # How every report starts.
 _DEFAULTS = ReportConfig()
+_SURE = 0.9  # A word with less confidence is shaded.
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:|file:)?[/\\]")
 _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; color: #1c2430; background: white; max-width: 70rem; margin: 1.5rem auto;
@@ -40,6 +42,7 @@ th { font-weight: normal; color: #566170 } .number { text-align: right; white-sp
 .pairs { display: flex; flex-wrap: wrap; gap: .3rem .15rem; font-family: ui-monospace, monospace }
 .pairs > span { display: grid; padding: 0 .25rem; border-radius: 3px }
 .sub { background: #ffe49a } .del { background: #ffc4c0 } .ins { background: #bfe0ff }
+.doubtful { border-radius: 3px; background: rgb(90 50 160 / calc(.12 + .45 * var(--doubt))) }
 """
 
 
@@ -94,13 +97,13 @@ def _section(name: str, results: Results, page: _Page) -> str:
     words, wrong = scores.leading, scores.wrong_sentences
     rate, unit = ("CER", "characters") if scores.by_character else ("WER", "words")
     other = "" if scores.by_character else f" CER {scores.characters.rate:.2%}."
-    rows = [_utterance(*row, page, results.unseen or frozenset()) for row in aligned]
+    rows = [_utterance(*row, page, results.unseen or frozenset(), scores.by_character) for row in aligned]
     return f"""
 <h2>{escape(name)}</h2>
 <p><b>{rate} {words.rate:.2%}</b> (95% interval {low:.2%} to {high:.2%}) of {words.reference_length} {unit}:
 <span class="sub">{words.substitutions} substituted</span>, <span class="del">{words.deletions} deleted</span>,
 <span class="ins">{words.insertions} inserted</span>.{other} {results.note_on_training}</p>
-{_against_baseline(results)}{_unmatched(results, page)}
+{_on_confidence(results)}{_against_baseline(results)}{_unmatched(results, page)}
 <div class="panels">
 <div><h3>Commonest confusions</h3>{_confusions(pair for *_, pairs in aligned for pair in pairs)}</div>
 <div><h3>{rate} by speaker</h3>{_by_speaker(ranked, page)}</div>
@@ -112,6 +115,19 @@ def _section(name: str, results: Results, page: _Page) -> str:
 <details><summary>The {len(aligned) - wrong} without errors</summary>
 {"".join(rows[wrong:])}</details>
 """
+
+
+def _on_confidence(results: Results) -> str:
+    if not results.judged[0]:
+        return ""
+    scores = results.confidence
+    quality = (
+        ""
+        if scores.auc is None
+        else f" The confidences have an AUC of {scores.auc:.3f} and an NCE of {scores.nce:.3f}."
+    )
+    shaded = '<span class="doubtful" style="--doubt:.3">shaded</span>'
+    return f"<p>What is written with a confidence below {_SURE} is {shaded}, the darker the less sure.{quality}</p>"
 
 
 def _against_baseline(results: Results) -> str:
@@ -161,13 +177,30 @@ def _kind(wanted: str | None, found: str | None) -> str:
     return "same" if wanted == found else "sub"
 
 
-def _word(word: str | None) -> str:
-    return f"<bdi>{'&middot;' if word is None else escape(word)}</bdi>"
+def _word(word: str | None, confidence: float = 1.0) -> str:
+    shade = f' class="doubtful" style="--doubt:{1 - confidence:.2f}" title="{confidence:.2f}"' * (confidence < _SURE)
+    return f"<bdi{shade}>{'&middot;' if word is None else escape(word)}</bdi>"
 
 
-def _utterance(utterance: Result, words: ErrorCounts, pairs: list[Pair], page: _Page, unseen: frozenset[str]) -> str:
+def _confidences(utterance: Result, by_character: bool) -> Iterator[float]:
+    """For each cell of the hypothesis, as `_pairs` makes them."""
+    given = iter(utterance.confidences or ())
+    for place, word in enumerate(utterance.hypothesis.split()):
+        own = [(unit, next(given, 1.0)) for unit in units(word)]
+        if by_character:
+            yield from [1.0] * (place > 0 and not utterance.scores.unspaced_sentences)
+            yield from (confidence for unit, confidence in own for _ in unit)
+        else:
+            yield min((confidence for _, confidence in own), default=1.0)
+
+
+def _utterance(
+    utterance: Result, words: ErrorCounts, pairs: list[Pair], page: _Page, unseen: frozenset[str], by_character: bool
+) -> str:
+    confidences = _confidences(utterance, by_character)
     cells = "".join(
-        f'<span class="{_kind(wanted, found)}{" unseen" * (wanted in unseen)}">{_word(wanted)}{_word(found)}</span>'
+        f'<span class="{_kind(wanted, found)}{" unseen" * (wanted in unseen)}">{_word(wanted)}'
+        f"{_word(found, 1.0 if found is None else next(confidences, 1.0))}</span>"
         for wanted, found in pairs
     )
     facts = f"{escape(page.name(utterance.id))}, {utterance.duration:.1f} s: {words.errors} / {words.reference_length}"

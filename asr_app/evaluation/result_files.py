@@ -68,6 +68,7 @@ def _described(results: Results) -> dict[str, Any]:
         "wer_interval": results.interval_of(by_character=False) if scores.by_character else results.interval,
         "cer_interval": results.interval if scores.by_character else None,
         "real_time_factor": results.real_time_factor,
+        "confidence": asdict(results.confidence),
         "column": results.column,
         "heard_in_training": results.heard,
         "is_training_set": results.is_training_set,
@@ -77,6 +78,7 @@ def _described(results: Results) -> dict[str, Any]:
         "vocabulary": {kind: asdict(misses) for kind, misses in results.misses.items()} or None,
         "utterances": [
             {name: getattr(u, name) for name in ("id", "speaker", "duration", "reference", "hypothesis", "written")}
+            | {"confidences": u.confidences and [float(f"{each:.6g}") for each in u.confidences]}
             | _counts(u.scores)
             for u in results.utterances
         ],

@@ -10,8 +10,10 @@ import torch
 from asr_app.audio.files import Audio
 from asr_app.corpus.utterances import Corpus
 from asr_app.evaluation.alignment import align
+from asr_app.evaluation.confidence import ConfidenceScores, spread_by
 from asr_app.evaluation.scoring import Scores, text_counts
 from asr_app.outputs import one_line
+from asr_app.recognition.transcript import Word
 from asr_app.text.scoring_rules import Rules
 from asr_app.text.spacing import units
 
@@ -28,6 +30,7 @@ class Result:
     scores: Scores
     audio: Audio | None = None
     written: str | None = None  # The hypothesis before the scoring rules.
+    confidences: tuple[float, ...] | None = None  # Of the hypothesis's units. None for another system's.
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Results:
         rules: Rules,
         seconds: float | None = None,
         device: torch.device | None = None,
+        words: Sequence[Sequence[Word]] | None = None,
     ) -> "Results":
         """Scores what a system has `written` for each utterance. The edits are counted on `device`, or the CPU."""
         is_training_set = bool(corpus.heard.all())
@@ -85,6 +89,12 @@ class Results:
             Result(u.id, u.speaker, u.duration, reference, hypothesis, counts, u.audio, written[row])
             for u, row, reference, hypothesis, counts in zip(counted, rows, references, hypotheses, scores, strict=True)
         ]
+        if words is not None:
+            spread = spread_by(rules)
+            utterances = [
+                replace(u, confidences=spread(words[row], u.hypothesis))
+                for u, row in zip(utterances, rows, strict=True)
+            ]
         if seconds is not None:
             seconds *= float(counted.durations.sum() / corpus.durations.sum())
         heard = [corpus[row].id for row in np.flatnonzero(corpus.heard).tolist()]
@@ -142,6 +152,18 @@ class Results:
                 counts[int(wanted in self.unseen)] += (wanted is not None, wanted not in (None, found))
         return {kind: Misses(*row) for kind, row in zip(("seen", "unseen"), counts.tolist(), strict=True)}
 
+    @cached_property
+    def judged(self) -> tuple[list[float], list[bool]]:
+        """The confidence of each word that was written, and whether it is right."""
+        known = [u for u in self.utterances if u.confidences]
+        pairs = (pair for u in known for pair in align(units(u.hypothesis), units(u.reference)))
+        are_right = [wanted == found for wanted, found in pairs if found is not None]
+        return [confidence for u in known for confidence in u.confidences or ()], are_right
+
+    @cached_property
+    def confidence(self) -> ConfidenceScores:
+        return ConfidenceScores.of(*self.judged)
+
     @property
     def audio_seconds(self) -> float:
         return sum(utterance.duration for utterance in self.utterances)
@@ -164,6 +186,8 @@ class Results:
         if self.seconds is not None:
             times = f"{self.seconds:.1f} s / {self.audio_seconds:.1f} s"
             lines.append(f"Real-time factor: {self.real_time_factor:.4f} [ {times} ]")
+        if self.confidence.auc is not None:
+            lines.append(f"Word confidence: AUC {self.confidence.auc:.3f}, NCE {self.confidence.nce:.3f}")
         for system, results in (("Scored", self), ("Baseline", self.baseline)):
             if results is not None and results.column is not None:
                 lines.append(f"{system} column: {one_line(results.column)}")

@@ -13,7 +13,8 @@ from asr_app.batching.batch import pad_rows
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.checkpoint.int8_cache import INT8, int8_precision
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.hypotheses import Hypotheses, on_host
+from asr_app.decoding.doubts import Row, Weigher
+from asr_app.decoding.hypotheses import Hypotheses, Token, on_host
 from asr_app.decoding.search import Search
 from asr_app.errors import UserError, require_choice
 from asr_app.hardware.devices import recognition_seconds
@@ -23,7 +24,7 @@ from asr_app.model.transducer import Transducer
 from asr_app.recognition.long_audio.pieces import Cutter, longest_pause
 from asr_app.recognition.long_audio.voice import is_background, unheard
 from asr_app.recognition.samples import lasts_longer
-from asr_app.recognition.transcript import Detokenizer, Transcript, best_of
+from asr_app.recognition.transcript import Detokenizer, Draft, Transcript, best_of
 from asr_app.text.ngrams import NGrams
 
 WHOLE_SECONDS = 60  # Of a streaming model's utterance. CTC's score of one takes time with the square of its length.
@@ -53,6 +54,7 @@ class Heard:
     is_finite: bool  # A search would read NaN as silence.
     search: Search
     greedy: Transcript  # By that search's leading head.
+    sureness: float  # Of that whole text, among the labels. No calibration changes it, so none changes a text.
 
 
 def recognition_precision(name: str | None, device: torch.device) -> Precision:
@@ -78,21 +80,24 @@ class Listener:
         self.device, self.precision = device, precision
         self.rate = self.model.encoder.sample_rate
         self.batch_seconds = batch_seconds or recognition_seconds(device, _CPU_BATCH_SECONDS)
-        self.detokenizer = Detokenizer(checkpoint.tokenizer, self.model.frame_rate)
+        self.detokenizer = Detokenizer(checkpoint.tokenizer, self.model.frame_rate, self.model.traits.calibration)
+        self.weigher = Weigher(self.model, self.detokenizer.pieces, checkpoint.normalizer)
         self.cutter = Cutter(self.model.traits, self.rate)
         self._normalizer = checkpoint.normalizer
 
     def search(self, config: DecodingConfig, ngrams: NGrams | None = None) -> Search:
         return Search(self.model, self.detokenizer.tokenizer, self._normalizer, config, ngrams)
 
-    def pieces(self, recording: int, blocks: Iterable[Tensor], search: Search) -> Iterator[Piece]:
-        """A streaming model hears a recording as it is, so that a file gives the text of its stream.
+    def pieces(
+        self, recording: int, blocks: Iterable[Tensor], search: Search, always_cuts_long: bool = False
+    ) -> Iterator[Piece]:
+        """A causal model hears a recording as it is, so that a file gives the text of its stream.
 
         Over minutes, a beam would fill with variants of old words. So for it, a long one is cut all the same.
         """
-        if self.model.encoder.streaming:
+        if self.model.architecture.is_causal:
             is_long, blocks = lasts_longer(blocks, WHOLE_SECONDS * self.rate)
-            if search.is_greedy or not is_long:
+            if not is_long or (search.is_greedy and not always_cuts_long):
                 samples = torch.cat(list(blocks))
                 return iter([Piece(recording, 0, samples)] if len(samples) else [])
         return (Piece(recording, *piece) for piece in self.cutter(blocks))
@@ -102,7 +107,7 @@ class Listener:
         for batch in self._encoded(pieces, search):
             if search.lead_in is not None:
                 batch = self._in_language(batch, search)
-            if not self.model.encoder.streaming:
+            if not self.model.architecture.is_causal:
                 batch = [part for heard in batch for part in self._checked(heard, _RETRIES * retries)]
             if batch:
                 yield batch
@@ -112,18 +117,20 @@ class Listener:
         """Each piece's transcript, by any search."""
         if search.is_greedy and batch[0].search is search:
             return [heard.greedy for heard in batch]
-        pieces, greedy = [heard.piece for heard in batch], [heard.greedy for heard in batch]
-        encoded, lengths = pad_rows([heard.frames for heard in batch])
+        pieces, frames = [heard.piece for heard in batch], [heard.frames for heard in batch]
+        greedy, (encoded, lengths) = [heard.greedy for heard in batch], pad_rows(frames)
         with explaining_memory_errors("a batch of audio", self._remedy(search)), self.precision.context(self.device):
             if batch[0].search is not search:
-                (greedy,) = self._transcripts([search.greedy(encoded, lengths)], pieces)
+                greedy = [
+                    plain for ((plain, _),) in self._spelt([search.greedy(encoded, lengths)], pieces, frames, search)
+                ]
             if search.is_greedy:
                 return greedy
-            ranked = self._transcripts(search(encoded, lengths)[: None if alternatives else 1], pieces)
+            ranked = self._spelt(search(encoded, lengths)[: None if alternatives else 1], pieces, frames, search)
         # Training text is seldom empty, so a beam finds some word in any noise. Greedy search waits to hear one.
         return [
-            best_of([best, *(other for other in others if other.score > -math.inf)]) if plain.text else plain
-            for plain, best, *others in zip(greedy, *ranked, strict=True)
+            best_of([found for found, _ in own]) if plain.text else plain
+            for plain, own in zip(greedy, ranked, strict=True)
         ]
 
     def overflow(self, name: object) -> UserError:
@@ -153,9 +160,10 @@ class Listener:
             encoded, lengths = self.model.encode(padded.to(self.device, non_blocking=True), lengths)
             if skipped:  # A piece of a few samples may add no frame of its own.
                 encoded, lengths = encoded[:, min(skipped, encoded.shape[1] - 1) :], (lengths - skipped).clamp(min=1)
-            (greedy,) = self._transcripts([search.greedy(encoded, lengths)], pieces)
-        rows = zip(pieces, encoded, lengths.tolist(), are_finite(encoded), greedy, strict=True)
-        return [Heard(piece, frames[:count], finite, search, text) for piece, frames, count, finite, text in rows]
+            frames = [row[:count] for row, count in zip(encoded, lengths.tolist(), strict=True)]
+            greedy = self._spelt([search.greedy(encoded, lengths)], pieces, frames, search)
+        rows = zip(pieces, frames, are_finite(encoded), greedy, strict=True)
+        return [Heard(piece, own, is_finite, search, *found) for piece, own, is_finite, (found,) in rows]
 
     def _in_language(self, batch: list[Heard], search: Search) -> list[Heard]:
         """Short pieces in doubt are heard again after the language's lead-in, which counts unless it loses text.
@@ -166,7 +174,7 @@ class Listener:
             place
             for place, heard in enumerate(batch)
             if (len(heard.piece.samples) <= _SHORT_SECONDS * self.rate or len(heard.greedy.words) <= _SHORT_WORDS)
-            and _confidence(heard.greedy) < _CERTAIN
+            and heard.sureness < _CERTAIN
         ]
         again = self._encoded((batch[place].piece for place in doubtful), search, search.lead_in)
         for place, heard in zip(doubtful, itertools.chain.from_iterable(again), strict=True):
@@ -182,7 +190,7 @@ class Listener:
         if 0 < len(words) <= _IMAGINED_WORDS and is_background(piece.samples, self.rate):
             return []
         # Only a model that writes whole sentences passes over one, and times its words well enough to show where.
-        if not (retries and self.model.traits.is_styled):
+        if not (retries and self.model.traits.writes_sentences):
             return [heard]
         start, length = piece.first / self.rate, len(piece.samples)
         spans = list(unheard(piece.samples, self.rate, [(word.start - start, word.end - start) for word in words]))
@@ -190,7 +198,7 @@ class Listener:
             cut = longest_pause(piece.samples, self.rate)
             spans = [(0, cut), (cut, length)] if length > 2 * self.rate else []
         alone = itertools.chain(*self._encoded(itertools.starmap(piece.part, spans), heard.search))
-        found = {span: part for span, part in zip(spans, alone, strict=True) if _is_sure(part.greedy)}
+        found = {span: part for span, part in zip(spans, alone, strict=True) if _is_sure(part)}
         if not found:
             return [heard]
         edges = [0, *itertools.chain(*found), length]
@@ -202,22 +210,32 @@ class Listener:
         parts = [each for part in parts for each in self._checked(part, retries - 1)]
         return parts if sum(len(part.greedy.words) for part in parts) > len(words) else [heard]
 
-    def _transcripts(self, ranked: list[Hypotheses], pieces: list[Piece]) -> list[list[Transcript]]:
-        spans = [(piece.first / self.rate, len(piece.samples) / self.rate) for piece in pieces]
-        return [self.detokenizer.transcripts(found, spans) for found in on_host(ranked)]
+    def _spelt(
+        self, ranked: list[Hypotheses], pieces: list[Piece], frames: list[Tensor], search: Search
+    ) -> list[list[tuple[Transcript, float]]]:
+        """Each piece's hypotheses, the best first, each with its sureness."""
+        columns = [
+            zip(found.written([0] * len(pieces)), found.scores.tolist(), strict=True) for found in on_host(ranked)
+        ]
+        beams = [[best, *(each for each in rest if each[1] > -math.inf)] for best, *rest in zip(*columns, strict=True)]
+        rows = [Row(tokens, own) for beam, own in zip(beams, frames, strict=True) for tokens, _ in beam]
+        self.weigher(rows, search.config.ctc_leads)
+
+        def spelt(piece: Piece, tokens: list[Token], score: float) -> tuple[Transcript, float]:
+            draft = Draft(self.detokenizer, piece.first / self.rate).extend(tokens)
+            sureness = math.prod(1 - token.doubt_among_labels for token in tokens)
+            return draft.transcript(len(piece.samples) / self.rate, score), sureness
+
+        return [[spelt(piece, *each) for each in beam] for piece, beam in zip(pieces, beams, strict=True)]
 
     def _remedy(self, search: Search) -> str:
         beam = "" if search.is_greedy else f" or decoding.beam_size (now {search.config.beam_size})"
         return f"Lower batch.max_seconds, which is batch_seconds to Recognizer.load (now {self.batch_seconds:g}){beam}"
 
 
-def _confidence(found: Transcript) -> float:
-    return math.prod(word.confidence for word in found.words)
-
-
-def _is_sure(found: Transcript) -> bool:
+def _is_sure(heard: Heard) -> bool:
     """Whether it has words, and is no guess. A model writes something for most sounds, if it hears them alone."""
-    return bool(found.words) and _confidence(found) ** (1 / len(found.text)) > _SURE
+    return bool(heard.greedy.words) and heard.sureness ** (1 / len(heard.greedy.text)) > _SURE
 
 
 def are_finite(encoded: Tensor) -> list[bool]:

@@ -55,9 +55,9 @@ class Recognizer:
     """Make one with `Recognizer.load`."""
 
     def __init__(self, listener: Listener, decoding: DecodingConfig) -> None:
-        self._listener = listener
-        self._search = listener.search(decoding)
-        self.decoding = self._search.config
+        self.listener = listener
+        self.search = listener.search(decoding)
+        self.decoding = self.search.config
 
     @classmethod
     def load(
@@ -120,7 +120,7 @@ class Recognizer:
             silence_seconds: So long with no token ends an utterance, which the stream then gives and forgets.
             max_seconds: So does this length, between two words.
         """
-        return Stream(self._listener, self._search.with_hotwords(hotwords), silence_seconds, max_seconds)
+        return Stream(self.listener, self.search.with_hotwords(hotwords), silence_seconds, max_seconds)
 
     def accept(self, pieces: Mapping[Stream, Samples | None], sample_rate: int) -> list[Transcript]:
         """Advances these streams in one batch, each by its own samples. None finishes a stream.
@@ -128,7 +128,7 @@ class Recognizer:
         Raises:
             TranscriptionError: After all the other streams have advanced, if any could not.
         """
-        if not isinstance(pieces, Mapping) or any(getattr(s, "listener", None) is not self._listener for s in pieces):
+        if not isinstance(pieces, Mapping) or any(getattr(s, "listener", None) is not self.listener for s in pieces):
             raise UserError("accept takes a mapping from this recognizer's own streams to their next samples")
         return _unless_failed(advance_streams(pieces, sample_rate))
 
@@ -142,7 +142,7 @@ class Recognizer:
     ) -> Iterator[Transcript | UserError]:
         """Yields results in order, as they are ready. At most one batch of audio is held."""
         require_choice("channels", channels, ("mix", "separate"))
-        listener, search = self._listener, self._search.with_hotwords(hotwords)
+        listener, search = self.listener, self.search.with_hotwords(hotwords)
         jobs: dict[int, _Job] = {}
 
         def pieces() -> Iterator[Piece]:
@@ -167,8 +167,8 @@ class Recognizer:
 
     def _pieces(self, job: _Job, number: int, blocks: Iterator[torch.Tensor], search: Search) -> Iterable[Piece]:
         """A long recording that would be heard whole goes through a stream, for the same text in bounded memory."""
-        listener = self._listener
-        if listener.model.encoder.streaming and search.is_greedy and not search.config.ctc_weight:
+        listener = self.listener
+        if listener.model.architecture.is_causal and search.is_greedy and not search.config.ctc_weight:
             is_long, blocks = lasts_longer(blocks, WHOLE_SECONDS * listener.rate)
             if is_long:
                 stream = Stream(listener, search)
@@ -187,5 +187,5 @@ def _unless_failed(results: list[Transcript | UserError]) -> list[Transcript]:
 
 def _expanded(source: Source) -> Iterable[Source]:
     if isinstance(source, str | os.PathLike) and (path := user_path(source)).is_dir():
-        return audio_files(path) or [path]
+        return list(audio_files(path)) or [path]
     return [source]

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import regex
 
-from asr_app.decoding.hypotheses import Hypotheses, Token
-from asr_app.text.spacing import joined, starts_with_ideograph, units
+from asr_app.decoding.hypotheses import Token
+from asr_app.model.calibration import Calibration
+from asr_app.text.spacing import is_unspaced, joined, starts_with_ideograph, units
 from asr_app.text.tokenizer import Tokenizer
 
 _TAIL_SECONDS = 0.4  # An RNN-T marks instants. A word is taken to last this long after its last token, at most.
@@ -23,7 +24,7 @@ class Word:
     text: str
     start: float  # Seconds.
     end: float
-    confidence: float  # From 0 to 1.
+    confidence: float  # The probability that it is right.
     channel: int | None = None  # From 1, if the channels were heard separately.
 
 
@@ -42,21 +43,14 @@ class Transcript:
 
 
 class Detokenizer:
-    """Knows where a model's tokens part words, and when its frames are."""
+    """Knows where a model's tokens part words, when its frames are, and how far its doubts can be trusted."""
 
-    def __init__(self, tokenizer: Tokenizer, frame_rate: float) -> None:
-        self.tokenizer, self.frame_rate = tokenizer, frame_rate
+    def __init__(self, tokenizer: Tokenizer, frame_rate: float, calibration: Calibration) -> None:
+        self.tokenizer, self.frame_rate, self.calibration = tokenizer, frame_rate, calibration
         self.pieces = tokenizer.piece_bytes()
         texts = [piece.decode(errors="replace") for piece in self.pieces]
         self.ideographic = list(map(starts_with_ideograph, texts))
         self.spoken = [not _UNSPOKEN.fullmatch(text) for text in texts]
-
-    def transcripts(self, found: Hypotheses, spans: Sequence[tuple[float, float]]) -> list[Transcript]:
-        """Each item has its start in its recording, and its length, in seconds."""
-        rows = zip(found.written([0] * len(spans)), found.scores.tolist(), spans, strict=True)
-        return [
-            Draft(self, start).extend(tokens).transcript(seconds, score) for tokens, score, (start, seconds) in rows
-        ]
 
 
 class Draft:
@@ -121,7 +115,7 @@ class Draft:
             first = writers[min(written, len(writers) - 1)]
             written += len(unit.encode())
             last = writers[-1 if place == len(found) - 1 else min(written, len(writers)) - 1]
-            confidence = math.prod(min(token.confidence, 1.0) for token in tokens[min(before + 1, first) : last + 1])
+            confidence = self._confidence(tokens[min(before + 1, first) : last + 1], unit)
             if spoken := [token for token in tokens[first : last + 1] if detokenizer.spoken[token.id]]:
                 start, end = self._time(spoken[0].frame), self._end(spoken[-1])
             else:
@@ -131,6 +125,13 @@ class Draft:
             before = last
         if text:
             texts.append(self._gap + text)
+
+    def _confidence(self, tokens: list[Token], unit: str) -> float:
+        """That it is spelt so, and ends there. Punctuation has no say in a word."""
+        pieces, spoken = self._detokenizer.pieces, self._detokenizer.spoken
+        said = [token for token in tokens if spoken[token.id] or pieces[token.id].isspace()] or tokens
+        chance = math.prod(1 - token.doubt for token in said)
+        return self._detokenizer.calibration(1 - chance * (1 if is_unspaced(unit) else 1 - said[-1].doubt_of_ending))
 
     def _time(self, frame: float) -> float:
         return round(self._offset + frame / self._detokenizer.frame_rate, 3)

@@ -29,6 +29,7 @@ class TokenizerConfig:
     kind: str
     vocab_size: int
     model: str | None
+    styled: bool | None = None  # Whether it spells the labels' capitals and punctuation. None follows the data.
 
     def __post_init__(self) -> None:
         require_choice("tokenizer.kind", self.kind, ("unigram", "bpe", "char", "word"))

@@ -110,9 +110,9 @@ def stream_wer(recognizer: Recognizer, audio: list[np.ndarray], references: list
     print(f"Through streams: WER {word_errors(texts, references).rate:.2%}; {equal} equal to transcribe's")
 
 
-def with_pauses(audio: list[np.ndarray]) -> np.ndarray:
-    """Each utterance is followed by a second of its own quietest sound."""
-    pauses = (np.resize(min(np.array_split(each, len(each) // 800), key=np.var), RATE) for each in audio)
+def with_pauses(audio: list[np.ndarray], seconds: float = 1) -> np.ndarray:
+    """Each utterance is followed by its own quietest sound."""
+    pauses = (np.resize(min(np.array_split(each, len(each) // 800), key=np.var), int(seconds * RATE)) for each in audio)
     return np.concatenate([part for pair in zip(audio, pauses, strict=True) for part in pair])
 
 
@@ -163,6 +163,7 @@ def main() -> None:
     parser.add_argument("--utterances", type=int)
     parser.add_argument("--chunk-seconds", type=float, default=0.64, help="of the audio that a stream gets at a time")
     parser.add_argument("--repeats", type=int, default=1, help="of the corpus, in the live recording")
+    parser.add_argument("--pause-seconds", type=float, default=1, help="between utterances, for pace")
     options = parser.parse_args()
     if options.an4_valid:
         corpus = load_splits(DataConfig(corpus="an4", root=options.corpus), None).valid
@@ -186,7 +187,11 @@ def main() -> None:
     if "pace" in options.parts:
         said = " ".join(references)
         print(f"{len(said.split())} words")
-        pace(recognizer, with_pauses(audio), lambda text: word_errors([normalizer(text)], [said]).errors)
+        pace(
+            recognizer,
+            with_pauses(audio, options.pause_seconds),
+            lambda text: word_errors([normalizer(text)], [said]).errors,
+        )
 
 
 if __name__ == "__main__":

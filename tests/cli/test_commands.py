@@ -15,7 +15,7 @@ from tests.factories import MICRO, write_manifest
 from tests.training.runs import ROOT
 
 SCORES = r"%WER [\d.]+ \[ \d+ / {}, \d+ ins, \d+ del, \d+ sub \]\n%CER .*\n%SER [\d.]+ \[ \d+ / {} \]\n"
-EXTRAS = r"95% confidence interval: .*\nReal-time factor: .*\n"
+EXTRAS = r"95% confidence interval: .*\nReal-time factor: .*\n(?:Word confidence: .*\n)?"
 HEARD = r"Not a test score: all 8 utterances .*\n"
 
 

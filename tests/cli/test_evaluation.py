@@ -12,7 +12,8 @@ from asr_app import evaluate
 from asr_app.checkpoint.file import load_checkpoint, save_checkpoint
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.splits import load_splits
-from tests.tones import write_corpus
+from asr_app.model.calibration import Calibration
+from tests.tones import speak, write_corpus
 
 SAID = ["do re", "mi fa", "fa fa do", "re"]
 
@@ -100,3 +101,31 @@ def test_rows_that_trained_a_checkpoint_count_neither_for_it_nor_for_its_baselin
     lines = command(evaluate, "checkpoint=a.ckpt", f"data.test={test}", "baseline=theirs.txt")[1].splitlines()
     assert lines[0].startswith("%WER 0.00 [ 0 / 4,")
     assert {"Left out: 2 utterances with the same audio as training rows.", "Baseline WER: 25.00"} <= set(lines)
+
+
+def test_confidences_are_scored_and_doubtful_words_are_shaded(command, tone_model, tmp_path):
+    manifest = write_corpus(tmp_path / "u.jsonl", SAID)
+    soundfile.write(tmp_path / "u0.wav", (speak("do mi")[0] + speak("do fa")[0]) / 2, 16000)
+    checkpoint = load_checkpoint(tone_model)
+    save_checkpoint(
+        replace(checkpoint, traits=replace(checkpoint.traits, calibration=Calibration(1, -3))), tmp_path / "m"
+    )
+    status, out, _ = command(evaluate, "checkpoint=m", f"data.test={manifest}", "out=ours", "report=page.html")
+    saved = json.loads((tmp_path / "ours" / "results.json").read_text())["sets"]["u"]
+    assert status == 0
+    assert out.endswith("Word confidence: AUC {auc:.3f}, NCE {nce:.3f}\n".format(**saved["confidence"]))
+    assert saved["confidence"]["auc"] > 0.8
+    doubtful = [f"{each:.2f}" for row in saved["utterances"] for each in row["confidences"] if each < 0.9]
+    assert sorted(re.findall(r'<bdi class="doubtful".*?title="(.*?)"', (tmp_path / "page.html").read_text())) == sorted(
+        doubtful
+    )
+    assert doubtful
+
+
+def test_streams_are_scored_if_the_model_was_trained_for_them(command, tone_model, streaming_tone_model, tmp_path):
+    given = f"data.test={write_corpus(tmp_path / 'u.jsonl', SAID)}", "streaming=true"
+    assert command(evaluate, f"checkpoint={streaming_tone_model}", *given)[1].startswith("%WER 0.00 [ 0 / 8,")
+    assert (
+        "needs a model that was trained with model.streaming"
+        in command(evaluate, f"checkpoint={tone_model}", *given)[2]
+    )

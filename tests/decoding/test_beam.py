@@ -102,7 +102,6 @@ def test_a_beam_of_one_is_greedy(kind):
     assert beam.token_lists() == greedy.token_lists() != [[], [], []]
     written = greedy.tokens != 0
     assert torch.equal(beam.frames[written], greedy.frames[written])
-    torch.testing.assert_close(beam.confidences[written], greedy.confidences[written])
 
 
 @pytest.mark.parametrize("search", [greedy_search, lambda *arguments: beam_search(*arguments)[0]])

@@ -49,12 +49,12 @@ def test_a_doubtful_piece_is_heard_again_after_the_lead_in_unless_that_loses_tex
     listener, heard = recognizer.stream().listener, []
     listener.model.encoder.register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0][0]))
 
-    def planted(found, spans):
-        text, confidence = [("a", plain), ("b" * bool(led), led)][len(heard) - 1]
-        assert found.frames.max() < 0.5 * listener.model.frame_rate  # The search has none of the lead-in's frames.
-        return [Transcript(text, 0, (Word(text, 0, 0.5, confidence),))]
+    def planted(ranked, *_):
+        text, sureness = [("a", plain), ("b" * bool(led), led)][len(heard) - 1]
+        assert ranked[0].frames.max() < 0.5 * listener.model.frame_rate  # It has none of the lead-in's frames.
+        return [[(Transcript(text, 0, (Word(text, 0, 0.5, 0.5),)), sureness)]]
 
-    listener.detokenizer.transcripts = planted
+    listener._spelt = planted
     assert recognizer.transcribe(NOISE, 16000)[0].text == expected
     assert [len(samples) > 24000 for samples in heard] == [False] + [True] * (plain < 0.99)
     assert torch.equal(heard[-1][-len(NOISE) :], NOISE)

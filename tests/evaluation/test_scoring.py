@@ -53,7 +53,7 @@ def test_scoring_ids_equals_scoring_the_text_that_sentencepiece_decodes(real_dev
 def test_scores_print_as_kaldis_lines(real_device, choice):
     tokenizer = tokenizer_with(model_type="char")
     tokens = torch.tensor([tokenizer.encode("the cat"), tokenizer.encode("a hat a")], device=real_device)
-    hypotheses = Hypotheses(tokens, tokens, tokens.float(), torch.zeros(2))
+    hypotheses = Hypotheses(tokens, tokens, torch.zeros(2))
     totals = Scorer(tokenizer, WerConfig(choice), real_device).counts(hypotheses, ["the cat", "a zat"]).sum(0)
     assert str(Scores.from_totals(totals)).splitlines() == [
         "%WER 50.00 [ 2 / 4, 1 ins, 0 del, 1 sub ]",
@@ -85,7 +85,7 @@ def test_ids_and_text_give_the_same_counts_where_spaces_do_not_count(real_device
     scorer = Scorer(tokenizer, WerConfig("auto"), real_device)
     scorer._on_device = scorer._device_scorers(tokenizer.spellings())
     tokens = tokens.to(real_device)
-    rows = scorer.counts(Hypotheses(tokens, tokens, tokens.float(), torch.zeros(4)), references).cpu()
+    rows = scorer.counts(Hypotheses(tokens, tokens, torch.zeros(4)), references).cpu()
     assert torch.equal(rows, text_counts(texts, references))
     found = [Scores.from_totals(row) for row in rows]
     assert [(each.characters.errors, each.wrong_sentences) for each in found] == [(0, 0), (0, 0), (1, 1), (1, 1)]

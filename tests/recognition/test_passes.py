@@ -1,12 +1,14 @@
 """The stream of a model that looks ahead."""
 
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from asr_app import Recognizer, Transcript, Word
+from asr_app.recognition.long_audio.pieces import Cutter
 from asr_app.recognition.streaming import passes
 from tests.recognition.test_stream import held_by, pieces
 from tests.tones import sentence, speak, written_in_time
@@ -92,6 +94,19 @@ def test_a_slow_model_takes_fewer_passes_and_so_keeps_up(recognizer, clock, cost
     clock.cost, stream = cost, recognizer.stream()
     texts = {stream.accept(part, RATE).text for part in np.split(speak(sentence(20, 0))[0][: 8 * RATE], 16)}
     assert len(texts - {""}) == count
+
+
+def test_a_slow_machine_hears_only_the_end_of_a_long_utterance_again_and_loses_no_word(tone_model, clock):
+    recognizer, said, lengths = Recognizer.load(tone_model, decoding="greedy"), sentence(22, 2), []
+    recognizer.listener.cutter = Cutter(replace(recognizer.listener.model.traits, longest_seconds=30), RATE)
+    recognizer.listener.model.encoder.register_forward_pre_hook(lambda _, given: lengths.append(given[0].shape[1]))
+    (samples, starts), longest = speak(said), []
+    for clock.cost in (0, 1.2):
+        (found,), _ = followed(recognizer.stream(), pieces(samples, 3000))
+        assert found.text == said
+        assert written_in_time(found.words, starts)
+        longest.append(max(lengths[-2:]) / RATE)
+    assert longest[1] < 8 < longest[0]
 
 
 @pytest.mark.parametrize(

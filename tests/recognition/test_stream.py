@@ -79,6 +79,40 @@ def test_a_streaming_encoder_does_not_look_past_its_chunk():
     assert torch.isclose(first, second, atol=1e-6).all(1).tolist() == [True] * 8 + [False] * 8
 
 
+@pytest.mark.parametrize("sizes", ["chunk_frames:4,conv_kernel:15", "chunk_frames:3,left_chunks:0,conv_kernel:3"])
+@torch.no_grad()
+def test_a_dynamic_model_hears_a_file_whole_and_a_stream_as_it_was_trained(sizes):
+    encoder = micro_model("model.streaming=dynamic", f"model.encoder={{layers:2,{sizes}}}")[0].eval().encoder
+    samples, lengths = 0.1 * torch.randn(1, 17777), torch.tensor([17777])
+    encoder.fit_front_end(samples)
+    stream, chunks = encoder.open_stream(), []
+    stream.push(samples[0], True)
+    while stream.is_ready:
+        frames, (count,) = encoder.advance_streams([stream])
+        chunks.append(frames[0, :count])
+    features, counts = encoder.filterbank(samples, lengths)
+    trained = encoder.encode_features(encoder.normalization.live(features), counts, encoder.config.chunk_frames)[0]
+    torch.testing.assert_close(torch.cat(chunks), trained[0], atol=1e-4, rtol=1e-4)
+    changed = torch.cat([samples[:, :-3000], 0.1 * torch.randn(1, 3000)], 1)
+    assert not torch.allclose(encoder(samples, lengths)[0][0, 0], encoder(changed, lengths)[0][0, 0])
+
+
+def test_a_dynamic_model_trains_whole_and_in_chunks_of_several_sizes():
+    encoder = micro_model("model.streaming=dynamic", "model.encoder.chunk_frames=4")[0].encoder
+    sizes = set()
+    encoder.layers[0].register_forward_pre_hook(lambda _, __, options: sizes.add(options["chunk"]), with_kwargs=True)
+    for _ in range(40):
+        encoder(torch.randn(1, 800), torch.tensor([800]))
+    assert sizes == {None, 2, 4, 8}
+
+
+def test_a_final_word_of_a_greedy_stream_keeps_its_times_and_its_confidence(streaming_tone_model):
+    *partial, final = streamed(Recognizer.load(streaming_tone_model), pieces(speak(sentence(12, 5))[0], 2000), 16000)
+    sure = [found.words[: len(found.words) - found.pending_words] for found in partial]
+    assert all(words == final.words[: len(words)] for words in sure)
+    assert len(sure[-1]) >= 10
+
+
 def test_what_cannot_stream_says_so(streaming_tone_model):
     with pytest.raises(UserError, match="silence_seconds must be a positive number"):
         Recognizer.load(streaming_tone_model).stream(silence_seconds=0)
@@ -100,7 +134,11 @@ def test_a_stream_refuses_a_bad_piece_and_goes_on(streaming_tone_model):
 
 def described(found, score=float):
     return [
-        (each.text, score(each.score), [(word.text, word.start, word.end) for word in each.words])
+        (
+            each.text,
+            score(each.score),
+            [(word.text, word.start, word.end, score(word.confidence)) for word in each.words],
+        )
         for each in (found, *found.alternatives)
     ]
 

@@ -1,17 +1,16 @@
 import pytest
-import torch
 
-from asr_app.decoding.hypotheses import Hypotheses
-from asr_app.recognition.transcript import Detokenizer, Transcript, join
+from asr_app.decoding.hypotheses import Token
+from asr_app.model.calibration import Calibration
+from asr_app.recognition.transcript import Detokenizer, Draft, Transcript, join
 from asr_app.text.tokenizer import TokenizerConfig, build_tokenizer
 from tests.evaluation.test_scoring import tokenizer_with
 
 
 def heard(text, tokenizer):
-    """A token each second, each with a probability of a half."""
-    tokens = torch.tensor([tokenizer.encode(text)])
-    found = Hypotheses(tokens, torch.arange(tokens.shape[1])[None], torch.full(tokens.shape, 0.5), torch.zeros(1))
-    return Detokenizer(tokenizer, 1.0).transcripts(found, [(0, 100)])[0]
+    """A token each second. Each has a probability of a half, and its word goes on after it once in ten times."""
+    tokens = [Token(token, frame, None, 0.5, 0.1) for frame, token in enumerate(tokenizer.encode(text))]
+    return Draft(Detokenizer(tokenizer, 1.0, Calibration())).extend(tokens).transcript(100)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +25,12 @@ def heard(text, tokenizer):
 def test_a_script_without_spaces_is_timed_by_character(text, starts):
     found = heard(text, build_tokenizer(TokenizerConfig("char", 99, None), [text]))
     assert (found.text, {word.text: word.start for word in found.words}) == (text, starts)
-    assert [word.confidence for word in found.words] == [0.5 ** len(word) for word in starts]
+
+
+def test_a_word_is_as_sure_as_its_letters_and_its_ending_whatever_its_punctuation():
+    text = "¿ab, c 你好。"
+    found = heard(text, build_tokenizer(TokenizerConfig("char", 99, None), [text]))
+    assert [word.confidence for word in found.words] == pytest.approx([0.25 * 0.9, 0.5 * 0.9, 0.5, 0.5])
 
 
 def test_a_character_that_is_spelt_in_bytes_has_the_time_of_its_first():

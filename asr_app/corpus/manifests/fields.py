@@ -30,6 +30,7 @@ _USUAL = {
     "split": ("split", "set", "subset", "partition"),
     "shard": ("shard_id",),
     "skip": ("_skipme",),
+    "styled": ("styled",),
 }
 _TICKS_A_SECOND = (1, 1000, 8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
 
@@ -107,7 +108,9 @@ def utterance_from_fields(
         except RowError:
             pass  # A mark such as N/A. The file is measured in any case.
     name = fields.get("id", "").strip() or name
-    return make_utterance(name, audio, fields["text"], origin, fields.get("speaker", "").strip(), duration)
+    utterance = make_utterance(name, audio, fields["text"], origin, fields.get("speaker", "").strip(), duration)
+    utterance.is_styled = "styled" in fields and fields["styled"].strip().lower() in ("true", "1", "1.0")
+    return utterance
 
 
 def _segment(path: str, fields: Mapping[str, str], channel: int | None, member: Member | None) -> AudioFile:

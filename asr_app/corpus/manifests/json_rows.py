@@ -53,6 +53,8 @@ class _Layouts(dict[tuple[str, ...], dict[str, str]]):
                 fields[role] = value
             elif role == "audio" and isinstance(value, dict) and isinstance(value.get("path"), str):
                 fields[role] = value["path"]  # As Hugging Face's datasets export it.
+            elif role == "styled":
+                fields[role] = str(value)
             elif value is not None and role not in ("channel", "split", "skip"):
                 raise RowError(f"'{key}' must be a string or a number")
             elif role == "channel" and isinstance(value, list) and len(value) == 1:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.hypotheses import Hypotheses, confidences, log_probabilities
+from asr_app.decoding.hypotheses import Hypotheses, log_probabilities
 from asr_app.decoding.scorers.base import END, Scorer, advanced, summed_scores
 from asr_app.decoding.searches.arcs import Arcs, Moves, RnntArcs, TdtArcs
 from asr_app.decoding.searches.driver import Driver, Progress, State, steps_per_block
@@ -126,7 +126,7 @@ class BeamSearch(Driver):
         rows, is_blank = (items * size + source).flatten(), label == BLANK
         beam, states = _Beam(*reordered(beam, rows)), reordered(old.scorer_states, rows)
         duration = None if moves.duration is None else moves.duration.gather(1, source)
-        nodes = Nodes(beam.node, label, beam.frame, confidences(log_probs[items, source], label).float(), duration)
+        nodes = Nodes(beam.node, label, beam.frame, duration)
         newest_nodes = old.newest_nodes + size
         predicted = self._predict(label, beam.state)
         written = _Beam(beam.frame, label, hashed(beam.identity, label), beam.identity, newest_nodes, *predicted)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from asr_app.decoding.hypotheses import Hypotheses, best_label, confidences
+from asr_app.decoding.hypotheses import Hypotheses, best_label
 from asr_app.decoding.scorers.base import END, Scorer, advanced, summed_scores
 from asr_app.decoding.searches.prefix_tree import Nodes, either, hashed, meetings, read_back, reordered, roots
 from asr_app.hardware.masks import valid_frames
@@ -22,15 +22,15 @@ def best_path(log_probs: Tensor, lengths: Tensor, lm: Scorer | None = None) -> H
     valid = valid_frames(lengths, log_probs.shape[1], log_probs.device)
     gains, path = log_probs.max(2)
     frames, is_token = _places(valid & (path != BLANK) & (path != F.pad(path, (1, -1), value=BLANK)))
-    rows = log_probs[torch.arange(len(path), device=path.device)[:, None], frames]
     tokens, scores = path.gather(1, frames), gains.masked_fill(~valid, 0).double().sum(1)
     if lm is not None:
+        rows = log_probs[torch.arange(len(path), device=path.device)[:, None], frames]
         states = lm.start(len(path), 1)
         for place, row in enumerate(rows.unbind(1)):
             fused, label = best_label(row + lm.scores(states)[:, 0])
             scores += (fused - row.amax(1)).masked_fill(~is_token[:, place], 0)
             tokens[:, place], states = label, lm.advance(states, label[:, None])
-    return Hypotheses(tokens.masked_fill(~is_token, BLANK), frames, confidences(rows, tokens).float(), scores)
+    return Hypotheses(tokens.masked_fill(~is_token, BLANK), frames, scores)
 
 
 class _Beam(NamedTuple):
@@ -57,7 +57,6 @@ def prefix_search(log_probs: Tensor, lengths: Tensor, size: int, scorers: Sequen
     rows = log_probs[items, frames].double().masked_fill_(~is_step[..., None], -math.inf)
     rows[..., BLANK].masked_fill_(~is_step, 0)
     follows_gap = frames != F.pad(frames, (1, -1)) + 1 if frames.shape[1] else is_step
-    sureness = rows[..., 1:].logsumexp(2, keepdim=True)
 
     beam = _Beam(zeros + BLANK, zeros, zeros - 1, zeros, zeros.double())
     states = [scorer.start(batch, size) for scorer in scorers]
@@ -65,9 +64,7 @@ def prefix_search(log_probs: Tensor, lengths: Tensor, size: int, scorers: Sequen
     total[:, 0].zero_()
     after_blank, after_label = total, total - math.inf
     tree, newest = [roots(zeros)], torch.arange(size, device=device)
-    for row, gap, frame, labels in zip(
-        *(x.unbind(1) for x in (rows, follows_gap[..., None], frames[..., None], sureness)), strict=True
-    ):
+    for row, gap, frame in zip(*(x.unbind(1) for x in (rows, follows_gap[..., None], frames[..., None])), strict=True):
         after_blank, after_label = total.where(gap, after_blank), after_label.masked_fill(gap, -math.inf)
         moves = total[..., None] + row[:, None]
         again = row.gather(1, beam.last)
@@ -95,7 +92,7 @@ def prefix_search(log_probs: Tensor, lengths: Tensor, size: int, scorers: Sequen
         stays = label == BLANK
         newest = newest + size
         beam, states = _Beam(*reordered(beam, order)), reordered(states, order)
-        tree.append(Nodes(beam.node, label, frame.expand(-1, size), (row.gather(1, label) - labels).exp().float()))
+        tree.append(Nodes(beam.node, label, frame.expand(-1, size)))
         guided = beam.guidance + guidance[items, source, label] if scorers else beam.guidance
         beam = _Beam(*either(stays, beam, _Beam(label, hashed(beam.identity, label), beam.identity, newest, guided)))
         states = either(stays, states, advanced(scorers, states, label))

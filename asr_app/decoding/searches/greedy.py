@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from asr_app.decoding.config import DecodingConfig
-from asr_app.decoding.hypotheses import Hypotheses, best_label, confidences, log_probabilities
+from asr_app.decoding.hypotheses import Hypotheses, best_label, log_probabilities
 from asr_app.decoding.scorers.base import Scorer
 from asr_app.decoding.searches.driver import Driver, Progress, State, steps_per_block
 from asr_app.model.transducer import Transducer
@@ -33,7 +33,6 @@ class _Cursor(NamedTuple):
 class _Turn(NamedTuple):
     label: Tensor  # The blank if none was written.
     place: Tensor
-    confidence: Tensor
     gain: Tensor  # In log-probability.
     duration: Tensor
 
@@ -114,14 +113,14 @@ class GreedySearch(Driver):
             gain = gain + (gains.gather(1, first) * found)[:, 0]
             duration = (frames.gather(1, first) * found)[:, 0]
         label = (best.gather(1, first) * found)[:, 0]
-        chosen = log_probs.gather(1, first[..., None].expand(-1, 1, log_probs.shape[2]))[:, 0]
         lm_state = cursor.lm_state
         if self._lm is not None:
+            chosen = log_probs.gather(1, first[..., None].expand(-1, 1, log_probs.shape[2]))[:, 0]
             fused, label = best_label(chosen + self._lm.scores(lm_state)[:, 0])
             gain = gain + (fused - chosen.amax(1)).masked_fill_(~found[:, 0], 0)
             label = label.masked_fill_(~found[:, 0], BLANK)
             lm_state = torch.where(found, self._lm.advance(lm_state, label[:, None]), lm_state)
-        turn = _Turn(label, cursor.place + passed[:, 0], confidences(chosen, label), gain, duration)
+        turn = _Turn(label, cursor.place + passed[:, 0], gain, duration)
 
         predictor_out, state = self._predict(label, cursor.state)
         predictor_out = torch.where(found, predictor_out, cursor.predictor_out)
@@ -150,9 +149,9 @@ def _collect(turns: list[tuple[Tensor, ...]], batch: int, frames: int, is_tdt: b
     items, *fields = (torch.cat(field) for field in zip(*turns, strict=True))
     numbers = torch.repeat_interleave(torch.tensor([len(turn[0]) for turn in turns]))
     numbers = numbers.to(items.device, non_blocking=True)
-    tokens, places, sureness, gains, durations = (
+    tokens, places, gains, durations = (
         field.new_zeros((batch, len(turns))).index_put_((items, numbers), field) for field in fields
     )
     order = (tokens == BLANK).byte().argsort(dim=1, stable=True)[:, : int((tokens != BLANK).sum(1).max())]
-    tokens, places, sureness, durations = (field.gather(1, order) for field in (tokens, places, sureness, durations))
-    return Hypotheses(tokens, places % frames, sureness.float(), gains.double().sum(1), durations if is_tdt else None)
+    tokens, places, durations = (field.gather(1, order) for field in (tokens, places, durations))
+    return Hypotheses(tokens, places % frames, gains.double().sum(1), durations if is_tdt else None)

@@ -17,7 +17,6 @@ class Nodes(NamedTuple):
     parent: Tensor
     token: Tensor
     frame: Tensor
-    confidence: Tensor
     duration: Tensor | None = None  # Of a TDT model.
 
 
@@ -25,7 +24,7 @@ def roots(like: Tensor, is_tdt: bool = False) -> Nodes:
     """One for each place in a (B, K) beam. A root is its own parent."""
     zeros = torch.zeros_like(like)
     places = zeros + torch.arange(like.shape[1], device=like.device)
-    return Nodes(places, zeros + BLANK, zeros, zeros.float(), zeros if is_tdt else None)
+    return Nodes(places, zeros + BLANK, zeros, zeros if is_tdt else None)
 
 
 def meetings(identity: Tensor, prefix: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,5 +64,5 @@ def read_back(tree: list[Nodes], nodes: Tensor, scores: Tensor) -> tuple[list[Hy
     places = (path >= size).sum(2, keepdim=True) - 1 - torch.arange(path.shape[2] - 1, device=path.device)
     path = path.gather(2, places.clamp(min=-1) % path.shape[2])
     columns = [field.gather(1, path.flatten(1)).view(path.shape).unbind(1) for field in fields]
-    ranked = zip(*columns[:3], scores.unbind(1), *columns[3:], strict=True)
+    ranked = zip(*columns[:2], scores.unbind(1), *columns[2:], strict=True)
     return [Hypotheses(*parts) for parts in ranked], backwards[-1]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,16 +21,14 @@ from asr_app.recognition.alignment.best_path import Steps, best_path
 from asr_app.recognition.alignment.lattices import CtcLattice, Lattice, TransducerLattice
 from asr_app.recognition.alignment.script import Script
 from asr_app.recognition.listener import Listener, Piece
+from asr_app.recognition.output.segments import Loudness
 from asr_app.recognition.samples import blocks_of
 from asr_app.recognition.transcript import Word
 from asr_app.text.spacing import units
 
-LEVELS_A_SECOND = 50
 _CPU_BATCH_SECONDS = 30  # More would gain little, and a pretrained encoder would need gigabytes.
 _IMPOSSIBLE_SPEECH = 50  # Characters a second.
 _TAIL_SECONDS = 0.1  # A word lasts so long after the last frame of its last token, at most.
-_LATE_SECONDS, _SHORTEST_SECONDS = 0.2, 0.04  # By which a word's sound may precede its first mark; and of a word.
-_QUIET = 0.15  # Of a word's highest level.
 _SKIPPED_SECONDS = 0.3  # For a word that was not found, if there is room.
 
 
@@ -41,8 +39,7 @@ class Alignment:
     found: list[bool]  # Those that the path skipped have a confidence of 0, and lie between their neighbours.
     unwritten: list[float]  # When the model hears a word that is not in the script.
     score: float
-    seconds: float
-    levels: np.ndarray  # The recording's loudness.
+    sound: Loudness
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,8 @@ class Aligner:
     def __call__(self, audio: Path, script: Script, show: ShowProgress = quietly) -> Alignment:
         model, rate, by_ctc = self._model, self._model.encoder.sample_rate, self._by_ctc
         device = self._listener.device
-        levels, seconds = _levels(blocks_of(audio, None, rate), rate)
+        sound = Loudness(blocks_of(audio, None, rate), rate)  # This first reading is quick, and finds faults early.
+        seconds = sound.seconds
         tokens = torch.tensor([token for word in script.words for token in word.tokens], device=device)
         characters = sum(word.end - word.begin + 1 for word in script.words)
         fits = min(_IMPOSSIBLE_SPEECH / characters, model.frame_rate / len(tokens) if by_ctc else math.inf)
@@ -90,10 +88,10 @@ class Aligner:
             blocks = list(bands(self._anchors(recording, script), len(recording.times), len(script.words)))
             steps = best_path(lattice, edges, np.array(script.breaks(), dtype=int), _shown(blocks, show))
             timed = self._timed(script, edges, steps, lattice, recording.times)
-        words = _with_skipped(script, [word and _within_its_sound(word, levels) for word in timed], seconds)
+        words = _with_skipped(script, [word and sound.within_its_sound(word) for word in timed], seconds)
         found = [word is not None for word in timed]
         unwritten = _outside(recording.heard, list(itertools.compress(words, found)))
-        return Alignment(script, words, found, unwritten, steps.score, seconds, levels)
+        return Alignment(script, words, found, unwritten, steps.score, sound)
 
     def _listen(self, audio: Path, layer: nn.Module, seconds: float, show: ShowProgress) -> _Recording:
         listener, rate = self._listener, self._listener.rate
@@ -144,33 +142,10 @@ class Aligner:
         return words
 
 
-def _levels(blocks: Iterable[Tensor], rate: int) -> tuple[np.ndarray, float]:
-    """And the length in seconds. This first reading of the file is quick, and finds its faults early."""
-    size, held, levels, count = rate / LEVELS_A_SECOND, np.zeros(0, dtype=np.float32), [], 0
-    for block in blocks:
-        done = count - len(held)
-        held = np.concatenate([held, block.numpy()])
-        count += len(block)
-        edges = (np.arange(round(done / size), int(count / size) + 1) * size).round().astype(int) - done
-        if len(edges) > 1:
-            levels.append(np.sqrt(np.add.reduceat(np.diff(held[: edges[-1]], prepend=held[0]) ** 2, edges[:-1])))
-            held = held[edges[-1] :]
-    return np.concatenate([*levels, [0.0]]), count / rate
-
-
 def _shown(blocks: list[tuple[range, int, int]], show: ShowProgress) -> Iterator[tuple[range, int, int]]:
     for done, block in enumerate(blocks, 1):
         yield block
         show("Aligning", done, len(blocks))
-
-
-def _within_its_sound(word: Word, levels: np.ndarray) -> Word:
-    """A model often writes a word's last letters in the pause after it."""
-    first, stop = (round(max(time, 0) * LEVELS_A_SECOND) for time in (word.start - _LATE_SECONDS, word.end))
-    if not len(own := levels[first:stop]):
-        return word
-    last = first + int(np.flatnonzero(own >= _QUIET * own.max())[-1])
-    return replace(word, end=min(max((last + 1) / LEVELS_A_SECOND, word.start + _SHORTEST_SECONDS), word.end))
 
 
 def _with_skipped(script: Script, timed: list[Word | None], seconds: float) -> list[Word]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from asr_app.decoding.hypotheses import confidences, log_probabilities
+from asr_app.decoding.hypotheses import log_probabilities
 from asr_app.model.transducer import Transducer
 from asr_app.text.tokenizer import BLANK
 
@@ -118,4 +118,6 @@ class TransducerLattice:
         logits = self._joiner(self._encoder_out[around], self._predictor_out[places, None])
         log_probs = log_probabilities(logits[..., : self._joiner.vocabulary], 0.0)
         heard = (1 - log_probs[..., BLANK].exp()).sum(1).clamp(0, 1)
-        return (heard * confidences(log_probs[:, _NEARBY], self._tokens[places])).cpu().numpy()
+        labels = log_probs[:, _NEARBY]
+        share = (labels.gather(1, self._tokens[places, None])[:, 0] - labels[:, 1:].logsumexp(1)).exp()
+        return (heard * share).cpu().numpy()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from asr_app.decoding.doubts import HISTORY, Row
 from asr_app.decoding.hypotheses import Token
 from asr_app.decoding.search import Search
 from asr_app.decoding.searches.tracks import Candidate, Move, Track, advance
@@ -33,6 +34,7 @@ class Chunks:
     _since: int  # The frame at which the last utterance ended.
     _gate: Track | None
     _tokens: list[Token] | None  # Those that are settled, if the beam is to be reranked.
+    _history: list[Token]  # The last of those in the draft.
 
     def __init__(self, listener: Listener, search: Search, seconds: Endpoints) -> None:
         self.encoder = listener.model.encoder.open_stream()
@@ -65,7 +67,8 @@ class Chunks:
     def add(self, frames: Tensor) -> None:
         if self._count - self._start > WHOLE_SECONDS * self._detokenizer.frame_rate:
             self._tokens = None
-        keep = self._track.first_needed if self._tokens is None else self._start
+        unweighed = (token.frame for row in self._hypotheses() for token in row if not token.is_weighed)
+        keep = min([self._track.first_needed, *unweighed]) if self._tokens is None else self._start
         self._frames = frames if self._frames is None else torch.cat([self._frames[keep - self._first :], frames])
         self._first = keep
         self._count += len(frames)
@@ -85,8 +88,12 @@ class Chunks:
             if track is not None
         ]
 
+    def rows(self) -> list[Row]:
+        assert self._frames is not None
+        return [Row(tokens, self._frames, self._first, self._is_complete) for tokens in self._hypotheses()]
+
     def take_stock(self) -> None:
-        """After its moves."""
+        """After its moves, once its rows are weighed."""
         track, pieces = self._track, self._detokenizer.pieces
         if self._gate is not None and any(pieces[token.id].strip() for token in self._gate.settled):
             self._gate = None
@@ -106,27 +113,37 @@ class Chunks:
             return Transcript("", self._gate.candidates[0].score)
         if self.encoder.finished:
             return self._best_of(self._reranked(self._track.ranked()), seconds)
-        best, agreed = self._track.ranked()[0], self._track.agreed()
-        draft = self._draft.extended(best.tokens[:agreed])
-        found = draft.extended(best.tokens[agreed:]).transcript(seconds, best.score - self._spent)
+        best, waiting = self._track.ranked()[0], self._track.settled
+        tokens = waiting + best.tokens
+        # A word is final once the next has begun, and its own confidence can change no more.
+        agreed = min(len(waiting) + self._track.agreed(), _weighed(tokens) + 1)
+        draft = self._draft.extended(tokens[:agreed])
+        found = draft.extended(tokens[agreed:]).transcript(seconds, best.score - self._spent)
         return replace(found, pending_words=len(found.words) - draft.whole_words)
 
     def _begin(self, frame: int, position: int) -> None:
         search = self._search
         self._track = Track(search.driver, frame)
-        self._draft = Draft(self._detokenizer)
+        self._draft, self._history = Draft(self._detokenizer), []
         # Training text is seldom empty, so a beam finds some word in any noise. Greedy search waits to hear one.
         self._gate = None if search.is_greedy else Track(search.greedy_driver, frame)
         self._tokens = [] if search.config.ctc_weight is None else None
         self._start, self._since, self._heard = frame, position, position
         self._spent = 0.0  # The score of what a cut has given away.
 
-    def _take_settled(self) -> None:
+    def _hypotheses(self) -> list[list[Token]]:
+        return [self._history + self._track.settled + each.tokens for each in self._track.ranked()]
+
+    def _take_settled(self, waits: bool = True) -> None:
+        """A token waits in the track for the frames that it is weighed by."""
         if settled := self._track.settled:
-            self._draft.extend(settled)
-            self._heard, self._track.settled = max(self._heard, _end_of(settled[-1])), []
+            self._heard = max(self._heard, _end_of(settled[-1]))
+            count = _weighed(settled) if waits else len(settled)
+            taken, self._track.settled = settled[:count], settled[count:]
+            self._draft.extend(taken)
+            self._history = (self._history + taken)[-HISTORY:]
             if self._tokens is not None:
-                self._tokens += settled
+                self._tokens += taken
 
     def _last_sound(self) -> int:
         if self._gate is not None:
@@ -138,6 +155,7 @@ class Chunks:
         """The next search starts where the best hypothesis stands, which may be a few frames behind the others."""
         frame = self._track.position
         if self._gate is None:
+            self._take_settled(waits=False)
             self._track.end_here()
             ranked = self._reranked(self._track.ranked())
             frame = min(ranked[0].frame, frame)
@@ -148,7 +166,7 @@ class Chunks:
     def _cut(self) -> None:
         """In the middle of speech. The search goes on from its best hypothesis, and the last word with it."""
         self._track.keep_best()
-        self._take_settled()
+        self._take_settled(waits=False)
         if self._spent and not self._draft.whole_words:  # One endless word.
             self._end()
             return
@@ -187,8 +205,13 @@ def decode_chunks(listener: Listener, streams: Sequence[Chunks]) -> None:
                     stream.error = listener.overflow("the stream")
             while moving := [(stream, moves) for stream in ready if (moves := stream.moves())]:
                 advance([move for _, moves in moving for move in moves])
+                listener.weigher([row for stream, _ in moving for row in stream.rows()], by_ctc=False)
                 for stream, _ in moving:
                     stream.take_stock()
+
+
+def _weighed(tokens: list[Token]) -> int:
+    return next((place for place, token in enumerate(tokens) if not token.is_weighed), len(tokens))
 
 
 def _end_of(token: Token) -> int:

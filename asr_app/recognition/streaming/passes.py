@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,11 +24,14 @@ _STEP_SECONDS = 1.0  # Of audio, from one pass to the next.
 _BUSY = 0.8  # Passes come more seldom if they would take more than this share of real time.
 _CONTEXT_SECONDS = 1.5  # That must follow a word before it is final.
 _PAUSE_SECONDS = 0.2
+_PASS_SECONDS = 0.7  # A pass that would take longer starts within the utterance,
+_LEAD_SECONDS = 2.5  # but hears at least so much of the final words again.
 
 
 class Passes:
     """A word is final once two passes in a row agree on it. An utterance that ends is decoded whole.
 
+    On a machine that is too slow for that, a pass leaves out the oldest final words.
     It holds at most one piece of audio. A longer utterance is cut where a recording would be.
     """
 
@@ -39,6 +43,7 @@ class Passes:
         self._first = 0  # The place in the stream of the samples that are held.
         self._awaited = _STEP_SECONDS * listener.rate  # Samples, until the next pass.
         self._pass_seconds = 0.0
+        self._reaches = deque([math.inf], 3)  # The audio that recent passes could have heard in time, in seconds.
         self._is_finished = False
         self._before = Transcript("", 0.0)  # The current utterance, up to the samples that are held.
         self._final: tuple[Word, ...] = ()  # These two are in the samples that are held.
@@ -72,9 +77,7 @@ class Passes:
                 count = min(len(self._held), cutter.most)
                 # Speech that a pass misses looks like a silence. If that ends the utterance, it is heard again anyway.
                 retries = self._is_finished or self._endpoints.silence > _CONTEXT_SECONDS
-                began = time.perf_counter()
                 found = self._read(self._sounds(count), self._final, retries)
-                self._pass_seconds = time.perf_counter() - began
                 if cuts := list(self._cuts([*self._before.words, *found.words], self._first + count)):
                     for cut in cuts:
                         self._end(max(cut - self._first, 0))
@@ -148,12 +151,27 @@ class Passes:
 
     def _read(self, spans: list[Span], final: tuple[Word, ...], retries: bool = True) -> Transcript:
         listener, parts = self._listener, []
+        skipped = self._out_of_reach(final, spans[-1][1]) if spans and final else ()
+        if skipped:
+            start = self._quietest(skipped[-1].end, final[len(skipped)].start) - self._first
+            spans = [(max(first, start), last) for first, last in spans if last > start]
+        began = time.perf_counter()
         pieces = (Piece(0, self._first + a, listener.cutter.conditioned(self._held[a:b])) for a, b in spans)
         for batch in listener.hear(pieces, self._search, retries):
             if not all(heard.is_finite for heard in batch):
                 raise listener.overflow("the stream")
             parts += listener.read(batch, self._search)
-        return _starting_with(final, join(parts))
+        self._pass_seconds = time.perf_counter() - began
+        if parts and self._pass_seconds:
+            heard_seconds = sum(last - first for first, last in spans) / listener.rate
+            self._reaches.append(heard_seconds * _PASS_SECONDS / self._pass_seconds)
+        found = _starting_with(final[len(skipped) :], join(parts))
+        return join([Transcript(joined(word.text for word in skipped), 0.0, skipped), found]) if skipped else found
+
+    def _out_of_reach(self, final: tuple[Word, ...], stop: int) -> tuple[Word, ...]:
+        """It goes by the fastest of the recent passes, so that one stall changes nothing."""
+        earliest = min((self._first + stop) / self._listener.rate - max(self._reaches), final[-1].end - _LEAD_SECONDS)
+        return tuple(word for word in final if word.end <= earliest)
 
 
 def _starting_with(final: tuple[Word, ...], found: Transcript) -> Transcript:

@@ -1,4 +1,4 @@
-"""A run's end: validation chooses the weights and the decoding settings, scored as users would find them."""
+"""A run's end: validation chooses the weights and the decoding settings, and calibrates the confidences."""
 
 import logging
 import math
@@ -22,7 +22,7 @@ _TRAINED_SHARE = 0.75
 
 @dataclass(frozen=True)
 class Selection:
-    checkpoint: Checkpoint  # With the decoding settings that were chosen for it.
+    checkpoint: Checkpoint  # With the decoding settings and the calibration that were found for it.
     wer: float
     is_trained: bool  # Whether its weights are the best trained ones.
 
@@ -102,7 +102,8 @@ def _best_of(candidate: Checkpoint, trials: list[Trial], is_trained: bool) -> Se
             min((trial for trial in trials if trial.decoding.lm is None), key=lambda trial: trial.wer).decoding
         )
     settled = replace(candidate, decoding=asdict(best.decoding), decoding_alone=alone, language_model=best.ngrams)
-    return Selection(settled, best.wer, is_trained)
+    traits = replace(settled.traits, calibration=settled.traits.calibration.refitted(*best.results.judged))
+    return Selection(replace(settled, traits=traits), best.wer, is_trained)
 
 
 def _why_the_start_is_not_scored(recipe: Recipe, trained: Checkpoint) -> str:

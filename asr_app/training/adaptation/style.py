@@ -28,9 +28,11 @@ class _Text:
 
 
 class Styler:
-    """`heard` has what the model wrote for each label."""
+    """`heard` has what the model wrote for each label. With no `tokenizer`, any text can be spelt."""
 
-    def __init__(self, heard: Mapping[str, str], normalizer: TextNormalizer, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, heard: Mapping[str, str], normalizer: TextNormalizer, tokenizer: Tokenizer | None = None
+    ) -> None:
         self._heard, self._normalizer, self._tokenizer = heard, normalizer, tokenizer
         forms: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for label, text in heard.items():
@@ -43,9 +45,9 @@ class Styler:
     def __call__(self, label: str) -> str:
         """It scores as the label does, and has no piece that the tokenizer lacks unless the label has."""
         plain, styled = self._normalizer(label), self._merged(label)
-        if self._tokenizer.lacks_pieces_for(styled):
+        if self._is_unspellable(styled):
             styled = " ".join("".join(map(self._spellable, styled)).split())
-        is_sound = self._normalizer(styled) == plain and not self._tokenizer.lacks_pieces_for(styled)
+        is_sound = self._normalizer(styled) == plain and not self._is_unspellable(styled)
         return styled if is_sound else plain
 
     def _merged(self, label: str) -> str:
@@ -81,8 +83,11 @@ class Styler:
         lower = key if key.islower() and " " not in key else word.lower()  # The key follows the language's own rules.
         return lower.capitalize() if is_name and not has_case else lower
 
+    def _is_unspellable(self, text: str) -> bool:
+        return self._tokenizer is not None and self._tokenizer.lacks_pieces_for(text)
+
     def _spellable(self, character: str) -> str:
-        return self._normalizer(character) if self._tokenizer.lacks_pieces_for(character) else character
+        return self._normalizer(character) if self._is_unspellable(character) else character
 
     def _parsed(self, text: str) -> _Text:
         lead, *parts = _WORD.split(self._normalizer.styled()(text))

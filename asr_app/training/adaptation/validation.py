@@ -9,6 +9,7 @@ import torch
 from asr_app.corpus.utterances import Corpus
 from asr_app.decoding.config import DecodingConfig
 from asr_app.evaluation.evaluator import Evaluator
+from asr_app.evaluation.results import Results
 from asr_app.progress import ShowProgress
 from asr_app.recognition.listener import Heard
 from asr_app.text.ngrams import NGrams
@@ -22,8 +23,12 @@ _POOLED_TOGETHER = 16
 class Trial:
     decoding: DecodingConfig
     ngrams: NGrams | None
-    wer: float
+    results: Results
     is_for_the_file_alone: bool  # It leaves out a language model that was asked for, so the run does not take it.
+
+    @property
+    def wer(self) -> float:
+        return self.results.scores.words.rate
 
 
 class Validation:
@@ -50,7 +55,7 @@ class Validation:
         searches = [evaluator.listener.search(config, ngrams) for config, ngrams in settings]
         results = evaluator.compare(corpus, heard or evaluator.hear(corpus, self._show), searches)
         return [
-            Trial(config, ngrams, found.scores.words.rate, is_alone)
+            Trial(config, ngrams, found, is_alone)
             for (config, ngrams), found, is_alone in zip(settings, results, alone, strict=True)
         ]
 

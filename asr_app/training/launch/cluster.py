@@ -9,12 +9,11 @@ import torch
 from lightning.pytorch.plugins import environments
 
 from asr_app.errors import UserError
+from asr_app.hardware.launchers import is_task_of_srun, slurm_count, srun_tasks
 from asr_app.training.config import TrainerConfig
 from asr_app.training.launch.lightning_private import UncheckedSlurmEnvironment
 
 log = logging.getLogger(__name__)
-
-_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # From here, SLURM's step ids stand for a batch script or an interactive shell.
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class _SrunEnvironment(UncheckedSlurmEnvironment):
     """Goes by the step, where Lightning's goes by the job."""
 
     def world_size(self) -> int:
-        return _count("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+        return srun_tasks()
 
     @property
     def main_address(self) -> str:
@@ -70,8 +69,8 @@ def _launcher() -> Layout | None:
     if environments.TorchElasticEnvironment.detect():
         local = int(os.environ["LOCAL_WORLD_SIZE"])
         return Layout(local, int(os.environ["WORLD_SIZE"]) // local, environments.TorchElasticEnvironment(), True)
-    tasks, nodes = _count("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), _count("SLURM_STEP_NUM_NODES", "SLURM_NNODES")
-    if tasks == 1 or not _is_task_of_srun():  # A lone task starts its other ranks itself, as on any one machine.
+    tasks, nodes = srun_tasks(), slurm_count("SLURM_STEP_NUM_NODES", "SLURM_NNODES")
+    if tasks == 1 or not is_task_of_srun():  # A lone task starts its other ranks itself, as on any one machine.
         return None
     spread = os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")  # Such as "2(x3),1".
     if tasks % nodes or len(set(re.findall(r"(?:^|,)(\d+)", spread))) > 1:
@@ -79,23 +78,11 @@ def _launcher() -> Layout | None:
     return Layout(tasks // nodes, nodes, _SrunEnvironment(auto_requeue=False), True)
 
 
-def _is_task_of_srun() -> bool:
-    """sbatch and salloc set the job's variables too, but only srun sets a step's. With --pty, it started a shell."""
-    step = os.environ.get("SLURM_STEP_ID", os.environ.get("SLURM_STEPID", ""))
-    # Tasks that such a shell starts may inherit its variables, but not its terminal.
-    in_shell = "SLURM_PTY_PORT" in os.environ and any(map(os.isatty, range(3)))
-    return step.isdigit() and int(step) < _FIRST_SPECIAL_STEP and not in_shell
-
-
 def _check_unlaunched_job(config: TrainerConfig, nodes: int) -> None:
-    if "SLURM_JOB_ID" not in os.environ or _is_task_of_srun() or "LOCAL_RANK" in os.environ:
+    if "SLURM_JOB_ID" not in os.environ or is_task_of_srun() or "LOCAL_RANK" in os.environ:
         return
     remedy = "write `srun python -m asr_app.train trainer=ddp ...`"
-    if nodes > 1 or (config.num_nodes == "auto" and _count("SLURM_JOB_NUM_NODES", "SLURM_NNODES") > 1):
+    if nodes > 1 or (config.num_nodes == "auto" and slurm_count("SLURM_JOB_NUM_NODES", "SLURM_NNODES") > 1):
         raise UserError(f"this SLURM job has several nodes, but only srun starts a process on each; {remedy}")
-    if (tasks := _count("SLURM_NTASKS")) > 1:
+    if (tasks := slurm_count("SLURM_NTASKS")) > 1:
         log.warning("This SLURM job has %d tasks, but srun did not start them; to use them, %s.", tasks, remedy)
-
-
-def _count(*names: str) -> int:
-    return int(next((os.environ[name] for name in names if name in os.environ), 1))

@@ -16,6 +16,7 @@ from asr_app.pretrained.reading import HubEncoder
 from asr_app.text.tokenizer import Tokenizer, build_tokenizer
 from asr_app.training.adaptation.ctc_head import KeptHead
 from asr_app.training.adaptation.new_pieces import new_rows_of, with_missing_characters
+from asr_app.training.adaptation.teacher import Targets
 from asr_app.training.callbacks.hints import size_advice
 from asr_app.training.recipe import Recipe
 from asr_app.training.state.settling import Settled
@@ -26,13 +27,15 @@ log = logging.getLogger(__name__)
 _STATISTICS_UTTERANCES = 500
 
 
-def first_model(settled: Settled, start: Start, train: Corpus, dtype: torch.dtype) -> tuple[Transducer, Tokenizer]:
+def first_model(
+    settled: Settled, start: Start, train: Corpus, targets: Targets, dtype: torch.dtype
+) -> tuple[Transducer, Tokenizer]:
     """What the start does not give is drawn from torch's own generator."""
     if start.checkpoint is not None:
-        return _from_another_model(settled, start.checkpoint, train, dtype)
+        return _from_another_model(settled, start.checkpoint, train, targets, dtype)
     if start.encoder is not None:
-        return _around_encoder(settled, start.encoder, train, dtype)
-    return _from_nothing(settled, train, dtype)
+        return _around_encoder(settled, start.encoder, train, targets, dtype)
+    return _from_nothing(settled, train, targets, dtype)
 
 
 def _drawn(settled: Settled, tokenizer: Tokenizer) -> Transducer:
@@ -40,22 +43,24 @@ def _drawn(settled: Settled, tokenizer: Tokenizer) -> Transducer:
     return Transducer(settled.architecture, len(tokenizer), settled.recipe.loss.heads())
 
 
-def _new_tokenizer(recipe: Recipe, train: Corpus) -> Tokenizer:
-    tokenizer = build_tokenizer(recipe.tokenizer, map(recipe.text, train.texts()))
+def _new_tokenizer(recipe: Recipe, train: Corpus, targets: Targets) -> Tokenizer:
+    tokenizer = build_tokenizer(recipe.tokenizer, map(targets, train.texts()))
     if recipe.tokenizer.model is not None:
-        _check_spelling(tokenizer, recipe, train, "check that text.case and text.punctuation suit tokenizer.model")
+        _check_spelling(tokenizer, targets, train, "check that text.case and text.punctuation suit tokenizer.model")
     return tokenizer
 
 
-def _check_spelling(tokenizer: Tokenizer, recipe: Recipe, train: Corpus, remedy: str) -> None:
-    if unknown := sum(tokenizer.lacks_pieces_for(recipe.text(text)) for text in train.texts()):
+def _check_spelling(tokenizer: Tokenizer, targets: Targets, train: Corpus, remedy: str) -> None:
+    if unknown := sum(tokenizer.lacks_pieces_for(targets(text)) for text in train.texts()):
         log.warning("The tokenizer cannot spell %d training transcripts; %s.", unknown, remedy)
 
 
-def _from_nothing(settled: Settled, train: Corpus, dtype: torch.dtype) -> tuple[Transducer, Tokenizer]:
+def _from_nothing(
+    settled: Settled, train: Corpus, targets: Targets, dtype: torch.dtype
+) -> tuple[Transducer, Tokenizer]:
     if advice := size_advice(train.durations.sum() / 3600):
         log.info("%s", advice)
-    tokenizer = _new_tokenizer(settled.recipe, train)
+    tokenizer = _new_tokenizer(settled.recipe, train, targets)
     model = _drawn(settled, tokenizer)
     sample = np.unique(np.linspace(0, len(train) - 1, _STATISTICS_UTTERANCES).astype(int)).tolist()
     model.encoder.fit_front_end(load_audio(train[index].audio, model.encoder.sample_rate) for index in sample)
@@ -63,7 +68,7 @@ def _from_nothing(settled: Settled, train: Corpus, dtype: torch.dtype) -> tuple[
 
 
 def _from_another_model(
-    settled: Settled, source: Checkpoint, train: Corpus, dtype: torch.dtype
+    settled: Settled, source: Checkpoint, train: Corpus, targets: Targets, dtype: torch.dtype
 ) -> tuple[Transducer, Tokenizer]:
     """Keeps the source's weights and feature statistics. A new tokenizer keeps those of the pieces that it shares."""
     recipe = settled.recipe
@@ -72,9 +77,9 @@ def _from_another_model(
         tokenizer = with_missing_characters(source.tokenizer, recipe.text, train, recipe.adaptation.keep_style)
     elif recipe.init_tokenizer == "keep":
         tokenizer = source.tokenizer
-        _check_spelling(tokenizer, recipe, train, "consider init_tokenizer=new")
+        _check_spelling(tokenizer, targets, train, "consider init_tokenizer=new")
     else:
-        tokenizer = _new_tokenizer(recipe, train)
+        tokenizer = _new_tokenizer(recipe, train, targets)
     model = _drawn(settled, tokenizer).to(dtype)
     old_ids = {piece: token for token, piece in enumerate(source.tokenizer.pieces())}
     shared = [(new, old_ids[piece]) for new, piece in enumerate(tokenizer.pieces()) if piece in old_ids]
@@ -105,12 +110,12 @@ def _from_another_model(
 
 
 def _around_encoder(
-    settled: Settled, source: HubEncoder, train: Corpus, dtype: torch.dtype
+    settled: Settled, source: HubEncoder, train: Corpus, targets: Targets, dtype: torch.dtype
 ) -> tuple[Transducer, Tokenizer]:
     """Keeps a CTC head and its tokenizer. Without one, a few new layers go on top."""
     recipe = settled.recipe
     head = None if source.head is None else KeptHead(source.head, recipe.text, train)
-    tokenizer = _new_tokenizer(recipe, train) if head is None else head.first_tokenizer()
+    tokenizer = _new_tokenizer(recipe, train, targets) if head is None else head.first_tokenizer()
     model = _drawn(settled, tokenizer).to(dtype)
     fill(model, model.state_dict() | {f"{PRETRAINED_PART}.{name}": weight for name, weight in source.weights.items()})
     if head is not None:

@@ -34,8 +34,10 @@ def refuse_keys_of_a_whole_model(recipe: Recipe) -> None:
 
 def refuse_idle_adaptation(recipe: Recipe, model: Architecture, traits: ModelTraits) -> None:
     config = recipe.adaptation
+    if config.keep_style and not (traits.is_styled and recipe.init_from and recipe.init_tokenizer == "keep"):
+        raise UserError("adaptation.keep_style needs a model that writes capitals and punctuation, and its tokenizer")
     if not model.is_pretrained:
-        if config != AdaptationConfig():
+        if config != AdaptationConfig(keep_style=config.keep_style):
             raise UserError(
                 "the adaptation keys are for a pretrained encoder, as from init_from=hf://NAME; for any other, use "
                 "optimizer.freeze and optimizer.lr_scales"
@@ -48,7 +50,5 @@ def refuse_idle_adaptation(recipe: Recipe, model: Architecture, traits: ModelTra
             )
     if config.method == "frozen" and (config.layers or config.lr):
         raise UserError("adaptation.layers and adaptation.lr have no effect with adaptation.method=frozen; remove them")
-    if config.keep_style and not (traits.is_styled and recipe.init_tokenizer == "keep"):
-        raise UserError("adaptation.keep_style needs a model that writes capitals and punctuation, and its tokenizer")
     if config.method != "lora" and recipe.chose("adaptation.lora_rank"):
         raise UserError("adaptation.lora_rank needs adaptation.method=lora")

@@ -34,6 +34,7 @@ from asr_app.text.tokenizer import count_tokens
 from asr_app.text.vocabulary import word_checksums
 from asr_app.training.adaptation.freezing import choose_what_learns, fixed_weights, stored_model
 from asr_app.training.adaptation.needs import announce_needs
+from asr_app.training.adaptation.student import student_targets
 from asr_app.training.adaptation.teacher import Targets, styled_targets
 from asr_app.training.recipe import Recipe
 from asr_app.training.state import resume
@@ -106,8 +107,9 @@ def prepare(asked: Recipe, folder: RunFolder | None, precision: Precision, show:
 
     torch.manual_seed(asked.seed)
     start = Start.of(asked) if stored is None else Start(stored, resumes=before)
-    settled = settle(asked, start, float(train.durations.sum()) / 3600)
+    settled = settle(asked, start, float(train.durations.sum()) / 3600, bool(train.styled.any()))
     recipe = settled.recipe
+    targets = student_targets(recipe.text, data.splits) if recipe.tokenizer.styled else Targets(recipe.text, {})
     shape = resume.identity_of_adaptation(recipe.adaptation)
     identity |= shape | data.fingerprints
     if folder is not None and stored is not None and before is not None:
@@ -122,18 +124,17 @@ def prepare(asked: Recipe, folder: RunFolder | None, precision: Precision, show:
         state = replace(before, identity=identity, batch=asdict(recipe.batch), data=data.record, start=rival)
     else:
         progress = Progress()
-        checkpoint, model, added = _new_model(settled, start, train, dtype)
+        checkpoint, model, added = _new_model(settled, start, train, targets, dtype)
         rival = _as_a_rival(recipe, start, checkpoint, _changing(checkpoint, model))
         batch = asdict(recipe.batch)
         state = TrainingState(asdict(progress), identity, batch, data.record, settled.defaults, rival, added)
 
     if checkpoint.model.is_pretrained and not recipe.trainer.is_finished(progress):
         announce_needs(model, recipe, data.splits, precision, None if folder is None else folder.path)
-    styled = {}
     if recipe.adaptation.keep_style:
         known = read_targets(folder.path / TARGETS) if folder is not None and stored is not None else {}
         styled = styled_targets(model, checkpoint, recipe, data.splits, known, precision, show)
-    targets = Targets(recipe.text, styled)
+        targets = Targets(recipe.text, styled)
     checkpoint = _knowing_its_data(checkpoint, recipe, start, data.splits, targets)
     model.traits, model.ngrams = checkpoint.traits, checkpoint.language_model
     _describe(recipe, data.splits)
@@ -157,10 +158,12 @@ def _require_sources(recipe: Recipe) -> None:
     listed_hotwords(recipe.decoding.hotwords)
 
 
-def _new_model(settled: Settled, start: Start, train: Corpus, dtype: torch.dtype) -> tuple[Checkpoint, Transducer, int]:
+def _new_model(
+    settled: Settled, start: Start, train: Corpus, targets: Targets, dtype: torch.dtype
+) -> tuple[Checkpoint, Transducer, int]:
     """Also gives the number of pieces that were added to the start's."""
     recipe = settled.recipe
-    model, tokenizer = first_model(settled, start, train, dtype)
+    model, tokenizer = first_model(settled, start, train, targets, dtype)
     weights = dict(model.state_dict())
     parts = settled.architecture, recipe.loss.heads(), tokenizer, recipe.text
     checkpoint = Checkpoint(*parts, {}, {}, weights, traits=settled.traits)

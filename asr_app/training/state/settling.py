@@ -6,6 +6,7 @@ from typing import Any
 
 from asr_app.decoding.config import DecodingConfig
 from asr_app.decoding.scorers.sources import listed_hotwords
+from asr_app.errors import UserError
 from asr_app.model.config import Architecture
 from asr_app.model.traits import ModelTraits
 from asr_app.text.normalizer import TextNormalizer
@@ -29,7 +30,7 @@ class Settled:
     defaults: dict[str, Any]  # What the recipe took for keys that the user left open. A resumed run keeps them.
 
 
-def settle(asked: Recipe, start: Start, hours: float) -> Settled:
+def settle(asked: Recipe, start: Start, hours: float, has_styled_rows: bool = False) -> Settled:
     architecture, traits = _model(asked, start)
     defaults: dict[str, Any] = {}
     if start.resumes is not None:
@@ -37,7 +38,13 @@ def settle(asked: Recipe, start: Start, hours: float) -> Settled:
     elif architecture.is_pretrained:
         defaults = adaptation_defaults(architecture, traits, start.checkpoint, asked, hours)
         _announce(defaults, asked, hours)
+    if start.resumes is None:
+        defaults = _style_defaults(asked, start, has_styled_rows) | defaults
     recipe = with_defaults(asked, defaults)
+    if recipe.tokenizer.styled:
+        if not (start.resumes or _makes_a_tokenizer(asked, start)):
+            raise UserError("tokenizer.styled is for a new tokenizer; add init_tokenizer=new, or remove it")
+        traits = replace(traits, is_styled=True)
     decoding = replace(recipe.decoding, hotwords=listed_hotwords(recipe.decoding.hotwords))
     recipe = replace(recipe, text=_text_rules(asked, start), decoding=decoding)
     if start.resumes is None:
@@ -53,6 +60,12 @@ def _model(recipe: Recipe, start: Start) -> tuple[Architecture, ModelTraits]:
         architecture = start.checkpoint.model
         if start.is_from_hub:
             refuse_keys_of_a_whole_model(recipe)
+        own = architecture.encoder_settings.get("streaming", False)
+        if recipe.chose("model.streaming") and recipe.model.streaming != own and not start.resumes:
+            raise UserError(
+                f"init_from takes the model from {recipe.init_from}, which has model.streaming={str(own).lower()}; "
+                "remove that key, or train without init_from"
+            )
         if recipe.chose("model.durations") and not start.resumes:
             architecture = replace(architecture, durations=recipe.model.durations)
         return architecture, start.checkpoint.traits
@@ -64,7 +77,25 @@ def _model(recipe: Recipe, start: Start) -> tuple[Architecture, ModelTraits]:
         architecture = replace(model.architecture(), encoder_kind=start.encoder.kind, encoder_settings=settings)
         return architecture, start.encoder.traits
     architecture = recipe.model.architecture()
-    return architecture, ModelTraits(is_greedy=architecture.streams)
+    return architecture, ModelTraits(is_greedy=architecture.is_causal)
+
+
+def _makes_a_tokenizer(recipe: Recipe, start: Start) -> bool:
+    if start.checkpoint is not None:
+        return recipe.init_tokenizer == "new"
+    return start.encoder is None or start.encoder.head is None
+
+
+def _style_defaults(asked: Recipe, start: Start, has_styled_rows: bool) -> dict[str, Any]:
+    """A student learns its teacher's style, and keeps it when it is tuned."""
+    if not _makes_a_tokenizer(asked, start):
+        return {"adaptation.keep_style": True} if start.checkpoint and start.checkpoint.traits.is_styled else {}
+    tokenizer, text = asked.tokenizer, asked.text
+    has_own_rules = any(asked.chose(f"text.{key}") or getattr(text, key) == "keep" for key in ("case", "punctuation"))
+    if not has_styled_rows or has_own_rules or tokenizer.styled is not None or tokenizer.model is not None:
+        return {}
+    log.info("The model learns its labels' capitals and punctuation, which scores ignore: tokenizer.styled=true.")
+    return {"tokenizer.styled": True}
 
 
 def _text_rules(recipe: Recipe, start: Start) -> TextNormalizer:

@@ -8,7 +8,8 @@ from asr_app import Recognizer
 from asr_app.checkpoint.file import load_checkpoint
 from asr_app.decoding.hypotheses import Hypotheses
 from asr_app.errors import UserError
-from asr_app.recognition.transcript import Detokenizer
+from asr_app.model.calibration import Calibration
+from asr_app.recognition.transcript import Detokenizer, Draft
 from tests.factories import micro_checkpoint, recipe
 from tests.training.runs import last, learnt, run
 
@@ -51,6 +52,6 @@ def test_a_word_ends_with_its_last_tokens_duration():
     tokenizer = micro_checkpoint().tokenizer
     tokens = torch.tensor([tokenizer.encode("ab c")])
     frames, durations = torch.tensor([[0, 1, 2, 20, 21]]), torch.tensor([[1, 1, 3, 1, 0]])
-    found = Hypotheses(tokens, frames, torch.ones(1, 5), torch.zeros(1), durations)
-    words = Detokenizer(tokenizer, 10.0).transcripts(found, [(0.0, 9.0)])[0].words
+    found = Hypotheses(tokens, frames, torch.zeros(1), durations)
+    words = Draft(Detokenizer(tokenizer, 10.0, Calibration())).extend(found.written([0])[0]).transcript(9.0).words
     assert [(word.text, word.start, word.end) for word in words] == [("ab", 0.1, 0.5), ("c", 2.1, 2.2)]

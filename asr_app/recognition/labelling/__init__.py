@@ -1,0 +1,1 @@
+"""Training data from audio that nobody transcribed."""
