@@ -53,6 +53,7 @@ def _model_states_its_traits(old: Contents) -> Contents:
         "ctc_leads": kind == "transformers.wav2vec2" and settings["new_layers"] is None,
         "levels": None if is_parakeet else old.get("levels", {"loudness": 0.05, "has_zeros": False}),
         "longest_seconds": None if is_parakeet else old.get("longest_seconds"),
+        "calibration": {"slope": 0.9, "shift": -0.2, "floor": 0.015} if is_parakeet else {},
     }
     notes, training = old.get("adaptation") or {}, old["training"]
     if training is not None:

@@ -86,7 +86,8 @@ class Weigher:
     ) -> tuple[list[Token], list[_Question], list[Tensor], list[Tensor]]:
         """Two for each token: before it, and after it. Hypotheses of one beam share tokens, which are asked once."""
         tokens: dict[int, Token] = {}
-        questions, histories, frames = [], [], []
+        frames: list[Tensor] = []
+        questions, histories = [], []
         history = end = 0
         for row in rows:
             new = [at for at, token in enumerate(row.tokens) if not token.is_weighed and id(token) not in tokens]

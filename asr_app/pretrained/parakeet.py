@@ -10,6 +10,7 @@ from torch import Tensor
 from asr_app.decoding.config import DecodingConfig
 from asr_app.errors import UserError
 from asr_app.extras import import_extra
+from asr_app.model.calibration import Calibration
 from asr_app.model.config import PARAKEET, Architecture, JoinerConfig, PredictorConfig
 from asr_app.model.encoders.pretrained import import_transformers
 from asr_app.model.traits import ModelTraits
@@ -20,7 +21,8 @@ from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.tokenizer import Tokenizer
 
 # It has heard every kind of audio, and greedy search gives the text that transformers does.
-TRAITS = ModelTraits(is_styled=True, is_greedy=True, levels=None)
+# The calibration is that of v3 on telephone prompts in four languages, clean and noisy, and on AN4.
+TRAITS = ModelTraits(is_styled=True, is_greedy=True, levels=None, calibration=Calibration(0.9, -0.2, 0.015))
 _CONFIGS = {"parakeet_rnnt": "ParakeetRNNTConfig", "parakeet_tdt": "ParakeetTDTConfig"}
 _FEATURES = ("feature_size", "sampling_rate", "hop_length", "n_fft", "win_length", "preemphasis")
 OUR_NAMES = {

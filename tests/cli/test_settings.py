@@ -35,6 +35,7 @@ EFFECTS = {
     "callbacks=early_stopping": ("callbacks.early_stopping.monitor", "valid/wer"),
     "callbacks=none": ("callbacks.early_stopping.monitor", None),
     "data=files": ("data.corpus", None),
+    "experiment=student": ("model.streaming", "dynamic"),
     "trainer=ddp": ("trainer.devices", "auto"),
     "trainer=default": ("trainer.devices", 1),
     **{

@@ -1,4 +1,5 @@
 import math
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -38,12 +39,12 @@ def test_each_scored_word_has_the_confidence_of_what_was_written_for_it(scoring,
 
 
 def test_a_calibration_is_found_again_from_many_words_and_hardly_moved_by_few():
-    random, truth, start = np.random.default_rng(0), Calibration(0.6, -1), Calibration(0.8, 0.5)
-    doubts = 10 ** random.uniform(-4, -0.1, 20000)
+    random, truth, start = np.random.default_rng(0), Calibration(0.6, -1, 0.03), Calibration(0.8, 0.5)
+    doubts = 10 ** random.uniform(-7, -0.1, 40000)
     are_right = [random.random() < truth(doubt) for doubt in doubts]
     found = start.refitted([start(doubt) for doubt in doubts], are_right)
-    assert (found.slope, found.shift) == pytest.approx((0.6, -1), abs=0.1)
-    assert start.refitted([], []) == start
+    assert astuple(found) == pytest.approx(astuple(truth), rel=0.15)
+    assert astuple(start.refitted([], [])) == pytest.approx(astuple(start))
     assert start.refitted([start(0.1)] * 5, [True] * 5)(0.1) == pytest.approx(start(0.1), abs=0.04)
 
 

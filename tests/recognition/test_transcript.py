@@ -10,7 +10,7 @@ from tests.evaluation.test_scoring import tokenizer_with
 def heard(text, tokenizer):
     """A token each second. Each has a probability of a half, and its word goes on after it once in ten times."""
     tokens = [Token(token, frame, None, 0.5, 0.1) for frame, token in enumerate(tokenizer.encode(text))]
-    return Draft(Detokenizer(tokenizer, 1.0, Calibration())).extend(tokens).transcript(100)
+    return Draft(Detokenizer(tokenizer, 1.0, Calibration(floor=0))).extend(tokens).transcript(100)
 
 
 @pytest.mark.parametrize(
