@@ -7,6 +7,10 @@ defaults:
 model:
   streaming: dynamic
   encoder:
+    layers: 6
     left_chunks: 4
+optimizer:
+  schedule: cosine
+  lr: 0.002
 trainer:
-  max_epochs: 120
+  max_epochs: 100

@@ -65,3 +65,9 @@ def test_it_streams(recognizer):
     results = [stream.accept(part, RATE) for part in torch.cat([voice("de"), hiss(3), voice("fr")]).split(8000)]
     ended = [each for found in results for each in found.ended]
     assert [PLAIN(each.text) for each in (*ended, stream.finish())] == [GERMAN, FRENCH]
+
+
+def test_it_is_sure_of_clear_words_and_doubts_what_it_makes_of_speech_played_backwards(recognizer):
+    clear, backwards = recognizer.transcribe([voice("de"), voice("de").flip(0)], RATE)
+    assert all(0.8 < word.confidence < 0.99 for word in clear.words)
+    assert min((word.confidence for word in backwards.words), default=0) < 0.5

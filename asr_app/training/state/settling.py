@@ -89,7 +89,11 @@ def _makes_a_tokenizer(recipe: Recipe, start: Start) -> bool:
 def _style_defaults(asked: Recipe, start: Start, has_styled_rows: bool) -> dict[str, Any]:
     """A student learns its teacher's style, and keeps it when it is tuned."""
     if not _makes_a_tokenizer(asked, start):
-        return {"adaptation.keep_style": True} if start.checkpoint and start.checkpoint.traits.is_styled else {}
+        if start.checkpoint and start.checkpoint.traits.is_styled:
+            return {"adaptation.keep_style": True}
+        if has_styled_rows:
+            log.info("The start's tokenizer is kept; to learn the labels' capitals, add init_tokenizer=new.")
+        return {}
     tokenizer, text = asked.tokenizer, asked.text
     has_own_rules = any(asked.chose(f"text.{key}") or getattr(text, key) == "keep" for key in ("case", "punctuation"))
     if not has_styled_rows or has_own_rules or tokenizer.styled is not None or tokenizer.model is not None:

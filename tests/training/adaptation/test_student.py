@@ -1,16 +1,21 @@
 """Training on a styled teacher's labels."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from asr_app.checkpoint.file import load_checkpoint
+from asr_app.cli.training import as_typed
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.splits import load_splits
+from asr_app.errors import UserError
 from asr_app.model.calibration import Calibration
+from asr_app.progress import quietly
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.training.adaptation.student import student_targets
-from tests.factories import MICRO
+from asr_app.training.run import train
+from tests.factories import MICRO, recipe
 from tests.tones import write_corpus
 from tests.training.runs import assert_identical, run
 
@@ -59,6 +64,9 @@ def test_a_tuned_student_keeps_its_style_and_its_way_of_streaming(student, data,
     tuned = run(tmp_path / "tuned", *tuning, "precision=32-true")
     assert (tuned.traits.is_styled, tuned.training.defaults["adaptation.keep_style"]) == (True, True)
     assert (tuned.model.streams, tuned.model.is_causal) == (True, False)
+    typed = as_typed(recipe(*tuning, "model.streaming=true"), [*tuning, "model.streaming=true"])
+    with pytest.raises(UserError, match=r"which has model\.streaming=dynamic"):
+        train(replace(typed, run_dir=str(tmp_path / "other")), quietly)
 
 
 def test_a_run_ends_by_calibrating_on_validation(student, tmp_path):
