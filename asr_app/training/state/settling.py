@@ -60,12 +60,6 @@ def _model(recipe: Recipe, start: Start) -> tuple[Architecture, ModelTraits]:
         architecture = start.checkpoint.model
         if start.is_from_hub:
             refuse_keys_of_a_whole_model(recipe)
-        own = architecture.encoder_settings.get("streaming", False)
-        if recipe.chose("model.streaming") and recipe.model.streaming != own and not start.resumes:
-            raise UserError(
-                f"init_from takes the model from {recipe.init_from}, which has model.streaming={str(own).lower()}; "
-                "remove that key, or train without init_from"
-            )
         if recipe.chose("model.durations") and not start.resumes:
             architecture = replace(architecture, durations=recipe.model.durations)
         return architecture, start.checkpoint.traits

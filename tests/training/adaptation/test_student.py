@@ -1,22 +1,16 @@
 """Training on a styled teacher's labels."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
-from asr_app.checkpoint.file import load_checkpoint
-from asr_app.cli.training import as_typed
+from asr_app import Recognizer
 from asr_app.corpus.config import DataConfig
 from asr_app.corpus.splits import load_splits
-from asr_app.errors import UserError
-from asr_app.model.calibration import Calibration
-from asr_app.progress import quietly
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.training.adaptation.student import student_targets
-from asr_app.training.run import train
-from tests.factories import MICRO, recipe
-from tests.tones import write_corpus
+from tests.factories import MICRO
+from tests.tones import sentence, speak, write_corpus
 from tests.training.runs import assert_identical, run
 
 TAUGHT = ["Do re, Mi.", "Re Mi fa?", "Fa do Mi.", "Do do."]
@@ -64,12 +58,15 @@ def test_a_tuned_student_keeps_its_style_and_its_way_of_streaming(student, data,
     tuned = run(tmp_path / "tuned", *tuning, "precision=32-true")
     assert (tuned.traits.is_styled, tuned.training.defaults["adaptation.keep_style"]) == (True, True)
     assert (tuned.model.streams, tuned.model.is_causal) == (True, False)
-    typed = as_typed(recipe(*tuning, "model.streaming=true"), [*tuning, "model.streaming=true"])
-    with pytest.raises(UserError, match=r"which has model\.streaming=dynamic"):
-        train(replace(typed, run_dir=str(tmp_path / "other")), quietly)
 
 
-def test_a_run_ends_by_calibrating_on_validation(student, tmp_path):
-    run(tmp_path, *student, "trainer.max_steps=1", "decoding.blank_penalty=9", concludes=True)
-    calibration = load_checkpoint(tmp_path).traits.calibration
-    assert calibration(0.5) < Calibration()(0.5)  # An untrained model's words are all wrong.
+def test_a_run_ends_by_calibrating_on_validation(tone_model, data, tmp_path):
+    valid = write_corpus(tmp_path / "valid.jsonl", [sentence(8, seed) for seed in range(20, 30)])
+    valid.write_text(valid.read_text().replace("mi", "re"))  # So a quarter of its sure words are wrong.
+    sets = f"data.train={data[1]}", f"data.valid={valid}"
+    run(tmp_path / "run", *sets, f"init_from={tone_model}", "trainer.max_steps=1", concludes=True)
+    (before,), (after,) = (
+        Recognizer.load(each).transcribe(speak("do")[0], 16000) for each in (tone_model, tmp_path / "run")
+    )
+    assert before.words[0].confidence > 0.98
+    assert after.words[0].confidence == pytest.approx(0.8, abs=0.1)
