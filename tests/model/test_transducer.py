@@ -96,3 +96,10 @@ def test_an_lstm_stays_fp32_in_a_bf16_model_so_that_cudnn_can_flatten_it(real_de
     assert predictor.lstm.weight_hh_l0.equal(weight)
     with warnings.catch_warnings(action="error"):  # cuDNN warns of weights that are not one block.
         torch.testing.assert_close(predictor(targets), exact.bfloat16(), rtol=0, atol=2**-7)
+
+
+@torch.no_grad()
+def test_a_searchs_few_rows_get_the_logits_that_training_would():
+    joiner = micro_model("model.durations=[0,1]", vocabulary=1500)[0].joiner
+    frames, predicted = torch.randn(3, 2, 16), torch.randn(3, 1, 16)
+    torch.testing.assert_close(joiner.eval()(frames, predicted), joiner.train()(frames, predicted))

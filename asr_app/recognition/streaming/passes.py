@@ -16,6 +16,7 @@ from asr_app.errors import UserError
 from asr_app.metrics.text import word_edits
 from asr_app.recognition.listener import Listener, Piece
 from asr_app.recognition.long_audio.silence import Span
+from asr_app.recognition.long_audio.voice import unheard
 from asr_app.recognition.streaming.chunks import Endpoints
 from asr_app.recognition.transcript import Transcript, Word, join
 from asr_app.text.spacing import joined
@@ -24,7 +25,7 @@ _STEP_SECONDS = 1.0  # Of audio, from one pass to the next.
 _BUSY = 0.8  # Passes come more seldom if they would take more than this share of real time.
 _CONTEXT_SECONDS = 1.5  # That must follow a word before it is final.
 _PAUSE_SECONDS = 0.2
-_PASS_SECONDS = 0.7  # A pass that would take longer starts within the utterance,
+_PASS_SECONDS = 0.6  # A pass that would take longer starts within the utterance,
 _LEAD_SECONDS = 2.5  # but hears at least so much of the final words again.
 
 
@@ -79,9 +80,13 @@ class Passes:
                 retries = self._is_finished or self._endpoints.silence > _CONTEXT_SECONDS
                 found = self._read(self._sounds(count), self._final, retries)
                 if cuts := list(self._cuts([*self._before.words, *found.words], self._first + count)):
+                    rest = tuple(word for word in found.words if word.start >= cuts[-1] / self._listener.rate)
+                    is_whole = len(cuts) == 1 and not rest and self._lacks_nothing(found, cuts[0] - self._first)
                     for cut in cuts:
-                        self._end(max(cut - self._first, 0))
-                    continue
+                        self._end(max(cut - self._first, 0), found if is_whole else None)
+                    if is_long or self._is_finished:
+                        continue
+                    found = _of_words(rest)  # Until the next pass, so that a live text is not held up by a third.
             if not is_long:
                 break
             self._settle(*cutter.first_cut(self._held))
@@ -125,18 +130,24 @@ class Passes:
         sums = F.pad(self._held.double().square(), (half + 1, half), value=1.0).cumsum(0)
         return self._first + first + int((sums[2 * half :] - sums[: -2 * half])[first : last + 1].argmin())
 
-    def _end(self, cut: int) -> None:
-        self._settle(self._sounds(cut), cut, ends=True)
+    def _lacks_nothing(self, found: Transcript, stop: int) -> bool:
+        """Whether each voice in the samples that are held, up to `stop`, has its words."""
+        rate = self._listener.rate
+        times = [(word.start - self._first / rate, word.end - self._first / rate) for word in found.words]
+        return stop > 0 and not any(unheard(self._held[:stop], rate, times))
+
+    def _end(self, cut: int, found: Transcript | None) -> None:
+        self._settle(self._sounds(cut), cut, True, found)
         if self._before.text:
             self._ended.append(self._before)
         self._before = Transcript("", 0.0)
 
-    def _settle(self, spans: list[Span], cut: int, ends: bool = False) -> None:
-        """Decodes these for the last time, and forgets the samples before the cut."""
+    def _settle(self, spans: list[Span], cut: int, ends: bool = False, found: Transcript | None = None) -> None:
+        """Decodes these for the last time, unless that is `found` already, and forgets the samples before the cut."""
         first = self._first + cut
         seconds = first / self._listener.rate
         count = len(self._final) if ends else sum(word.start < seconds for word in self._final)
-        self._before = join([self._before, self._read(spans, self._final[:count])])
+        self._before = join([self._before, found or self._read(spans, self._final[:count])])
         self._past = self._held[: cut * ends][-2 * self._listener.rate :].clone()
         self._held, self._first = self._held[cut:].clone(), first
         self._final = self._final[count:]
@@ -166,12 +177,16 @@ class Passes:
             heard_seconds = sum(last - first for first, last in spans) / listener.rate
             self._reaches.append(heard_seconds * _PASS_SECONDS / self._pass_seconds)
         found = _starting_with(final[len(skipped) :], join(parts))
-        return join([Transcript(joined(word.text for word in skipped), 0.0, skipped), found]) if skipped else found
+        return join([_of_words(skipped), found]) if skipped else found
 
     def _out_of_reach(self, final: tuple[Word, ...], stop: int) -> tuple[Word, ...]:
         """It goes by the fastest of the recent passes, so that one stall changes nothing."""
         earliest = min((self._first + stop) / self._listener.rate - max(self._reaches), final[-1].end - _LEAD_SECONDS)
         return tuple(word for word in final if word.end <= earliest)
+
+
+def _of_words(words: tuple[Word, ...], score: float = 0.0) -> Transcript:
+    return Transcript(joined(word.text for word in words), score, words)
 
 
 def _starting_with(final: tuple[Word, ...], found: Transcript) -> Transcript:
@@ -185,4 +200,4 @@ def _starting_with(final: tuple[Word, ...], found: Transcript) -> Transcript:
     count = min(range(len(errors)), key=lambda count: (errors[count], abs(count - earlier)))
     end = final[-1].end
     words = (*final, *(replace(w, start=max(w.start, end), end=max(w.end, end)) for w in found.words[count:]))
-    return Transcript(joined(word.text for word in words), found.score, words)
+    return _of_words(words, found.score)
