@@ -25,6 +25,12 @@ def reuse_cpu_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**28)
 
 
+def release_cpu_memory() -> None:
+    """Gives the system the gaps between tensors. With each batch of another size, glibc leaves more that none fits."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def explaining_memory_errors(work: str, remedy: str) -> Iterator[None]:
     try:

@@ -31,6 +31,7 @@ def both(**changes):
 @pytest.mark.parametrize("changes", [{}, UNUSUAL])
 def test_a_batch_end_to_end_or_padded_gives_what_transformers_gives_alone(changes, monkeypatch):
     monkeypatch.setattr("asr_app.model.encoders.parakeet._GROUP_SECONDS", 1)
+    monkeypatch.setattr("asr_app.model.encoders.fastconformer._TILE_FRAMES", 3)
     ours, theirs = both(**changes)
     clips = [0.1 * torch.randn(count) for count in (9000, 400, 20001, 1290)]
     batch = pad_sequence(clips, True), torch.tensor([*map(len, clips)])
@@ -44,6 +45,15 @@ def test_a_batch_end_to_end_or_padded_gives_what_transformers_gives_alone(change
         sum(rows[:, 0].sum() for rows in found).backward()
         for name, weight in ours.pretrained.named_parameters():
             torch.testing.assert_close(weight.grad, theirs.get_parameter(name).grad, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("changes", [{}, UNUSUAL, {"subsampling_conv_kernel_size": 1}])
+def test_subsampling_in_tiles_gives_what_it_gives_whole_wherever_an_utterance_ends(changes, monkeypatch):
+    monkeypatch.setattr("asr_app.model.encoders.fastconformer._TILE_FRAMES", 2)
+    subsampling = both(**changes)[0].pretrained.subsampling
+    utterances = [torch.randn(count, 80) for count in range(1, 60)]
+    expected = [subsampling(each[None], torch.tensor([len(each)]))[0][0] for each in utterances]
+    torch.testing.assert_close(subsampling.unpadded(utterances), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_an_activation_that_it_lacks_is_named():

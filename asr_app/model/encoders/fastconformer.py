@@ -4,7 +4,7 @@ They are our own so that a batch needs no padding on a CPU, and a start need not
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from asr_app.errors import require_choice
 from asr_app.hardware.masks import valid_frames
 
 _ACTIVATIONS = {"silu": nn.SiLU, "swish": nn.SiLU, "relu": nn.ReLU, "gelu": nn.GELU}
+_TILE_FRAMES = 32  # Of the subsampling's output. Its first layer makes a quarter of a megabyte for each.
 
 
 def _activation(name: str) -> nn.Module:
@@ -147,6 +148,7 @@ class _Subsampling(nn.Module):
         super().__init__()
         channels, bins = config.subsampling_conv_channels, config.num_mel_bins
         self.kernel, self.stride = config.subsampling_conv_kernel_size, config.subsampling_conv_stride
+        self.factor = self.stride ** (config.subsampling_factor.bit_length() - 1)
         self.scale = math.sqrt(config.hidden_size) if config.scale_input else 1.0
         strided = self.kernel, self.stride, (self.kernel - 1) // 2
         self.layers = nn.ModuleList([nn.Conv2d(1, channels, *strided), _activation(config.subsampler_hidden_act)])
@@ -157,15 +159,30 @@ class _Subsampling(nn.Module):
         self.layers.to(memory_format=torch.channels_last)
         self.linear = nn.Linear(channels * (bins // self.stride), config.hidden_size)
 
-    def forward(self, features: Tensor, lengths: Tensor, is_padded: bool = True) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = features[:, None].to(self.linear.weight.dtype)
         for layer in self.layers:
             if isinstance(layer, nn.Conv2d) and layer.stride != (1, 1):
-                if is_padded:
-                    x = x * valid_frames(lengths, x.shape[2], x.device)[:, None, :, None]
+                x = x * valid_frames(lengths, x.shape[2], x.device)[:, None, :, None]
                 lengths = (lengths - 2 + self.kernel % 2) // self.stride + 1
             x = x.relu_() if isinstance(layer, nn.ReLU) else layer(x)  # The first one's input is the largest tensor.
         return self.linear(x.transpose(1, 2).flatten(2)) * self.scale, lengths
+
+    def unpadded(self, utterances: Iterable[Tensor]) -> list[Tensor]:
+        """As `forward`, for each utterance's (frames, bins), and in little memory."""
+        rows = [torch.cat(list(self._tiles(features))) for features in utterances]
+        return list((self.linear(torch.cat(rows)) * self.scale).split([len(row) for row in rows]))
+
+    def _tiles(self, features: Tensor) -> Iterator[Tensor]:
+        """Each is computed with a margin, which the convolutions' padding spoils."""
+        size, margin = _TILE_FRAMES * self.factor, self.kernel // 2 * self.factor
+        for first in range(0, max(len(features) - margin, 1), size):
+            start, stop = max(first - margin, 0), first + size + margin
+            x = features[None, None, start:stop].to(self.linear.weight.dtype)
+            for layer in self.layers:
+                x = x.relu_() if isinstance(layer, nn.ReLU) else layer(x)
+            x = x[0, :, (first - start) // self.factor :].transpose(0, 1)
+            yield x[: _TILE_FRAMES if stop < len(features) else None].flatten(1)
 
 
 class FastConformer(nn.Module):

@@ -16,7 +16,7 @@ from asr_app.model.encoders.features import MelPower
 from asr_app.model.encoders.pretrained import PretrainedEncoder
 
 _LEAST_POWER, _LEAST_DEVIATION = 2.0**-24, 1e-5
-_GROUP_SECONDS = 45  # A CPU's products want hundreds of frames, but with more their results outgrow its caches.
+_GROUP_SECONDS = 32  # A CPU's products want hundreds of frames, but with more their results outgrow its caches.
 
 
 class ParakeetEncoder(PretrainedEncoder):
@@ -74,11 +74,10 @@ class ParakeetEncoder(PretrainedEncoder):
     def _embed(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if waveforms.device.type != "cpu":
             return self.pretrained.subsampling(*self.features(waveforms, lengths))
-        rows = []
-        for samples, length in zip(waveforms, lengths, strict=True):
-            features, count = self.features(samples[None, :length], length[None])
-            rows.append(self.pretrained.subsampling(features[:, :count], count, is_padded=False)[0][0])
-        return pad_rows(rows)
+        alone = (
+            self.features(row[None, :length], length[None]) for row, length in zip(waveforms, lengths, strict=True)
+        )
+        return pad_rows(self.pretrained.subsampling.unpadded(features[0, :count] for features, count in alone))
 
     def _states(self, state: Tensor, valid: Tensor, layers: range) -> Iterator[Tensor]:
         positions = relative_positions(state.shape[1], state)

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from asr_app.augmentation.features import mask_spectrum
 from asr_app.extras import import_extra
 from asr_app.hardware.masks import valid_frames
+from asr_app.hardware.memory import release_cpu_memory
 from asr_app.model.config import TransformerConfig
 from asr_app.model.encoders.base import Encoder
 from asr_app.model.encoders.dropout import Dropout
@@ -99,6 +100,7 @@ class PretrainedEncoder(Encoder):
             return self.upper(*self.lower(waveforms, lengths))
         rows: dict[int, Tensor] = {}
         for group in self._groups(lengths):
+            release_cpu_memory()
             longest = int(lengths[group].max())
             encoded, counts = self.upper(*self.lower(waveforms[group, :longest], lengths[group]))
             rows |= {item: row[:count] for item, row, count in zip(group.tolist(), encoded, counts, strict=True)}
