@@ -52,8 +52,9 @@ def test_with_no_endpoints_the_final_text_is_the_offline_one(tone_model, decodin
     assert early >= 16 or most > 3000
 
 
-@pytest.mark.parametrize("most", [3000, 10**6])
-def test_silence_ends_an_utterance_and_times_go_on(recognizer, most):
+@pytest.mark.parametrize(("most", "cost"), [(3000, 0), (10**6, 0), (3000, 0.5), (30000, 0.5)])
+def test_silence_ends_an_utterance_and_times_go_on(recognizer, clock, most, cost):
+    clock.cost = cost
     said, pause = ["do re", "fa", sentence(12, 1), "re fa"], np.random.default_rng(0).normal(0, 0.002, 20000)
     parts, starts = [pause] * 5, []
     for samples, times in map(speak, said):
@@ -70,6 +71,25 @@ def test_length_ends_an_utterance_between_two_words(recognizer, seconds, most):
     utterances, _ = followed(recognizer.stream(max_seconds=seconds), pieces(speak(said)[0], most))
     assert " ".join(each.text for each in utterances).split() == said.split()
     assert max(each.words[-1].start - each.words[0].start for each in utterances if each.words) < seconds
+
+
+def test_a_slow_machine_gives_a_pass_before_it_decodes_the_utterance_that_it_ends(tone_model, clock):
+    recognizer, said, calls = Recognizer.load(tone_model, decoding="greedy"), sentence(24, 3), []
+    recognizer.listener.model.encoder.register_forward_pre_hook(lambda *_: calls.append(None))
+
+    def counted(parts):
+        for part in parts:
+            calls.clear()
+            yield part
+            counts.append(len(calls))
+
+    most = []
+    for clock.cost in (0, 0.5):
+        counts = []
+        utterances, _ = followed(recognizer.stream(max_seconds=3), counted(pieces(speak(said)[0], 3000)))
+        assert " ".join(each.text for each in utterances).split() == said.split()
+        most.append(max(counts))
+    assert most == [2, 1]
 
 
 def test_it_takes_hotwords(tone_model):

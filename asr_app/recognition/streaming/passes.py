@@ -32,7 +32,7 @@ _LEAD_SECONDS = 2.5  # but hears at least so much of the final words again.
 class Passes:
     """A word is final once two passes in a row agree on it. An utterance that ends is decoded whole.
 
-    On a machine that is too slow for that, a pass leaves out the oldest final words.
+    On a slow machine, a pass leaves out the oldest final words, and gives its text before the whole is decoded.
     It holds at most one piece of audio. A longer utterance is cut where a recording would be.
     """
 
@@ -46,6 +46,8 @@ class Passes:
         self._pass_seconds = 0.0
         self._reaches = deque([math.inf], 3)  # The audio that recent passes could have heard in time, in seconds.
         self._is_finished = False
+        self._is_live = False  # Whether the next samples are likely to come within a step.
+        self._put_off: tuple[list[int], tuple[Word, ...]] | None = None  # Cuts to make, and the words after them.
         self._before = Transcript("", 0.0)  # The current utterance, up to the samples that are held.
         self._final: tuple[Word, ...] = ()  # These two are in the samples that are held.
         self._pending: tuple[Word, ...] = ()
@@ -58,17 +60,28 @@ class Passes:
             self._arrived.append(samples)
             self._awaited = 0 if are_last else self._awaited - len(samples)
             self._is_finished = are_last
+            self._is_live = not are_last and len(samples) <= _STEP_SECONDS * self._listener.rate
 
     def result(self) -> Transcript | UserError:
-        if self._awaited <= 0:
-            self._held, self._arrived = torch.cat([self._held, *self._arrived]), []
-            try:
-                self._decode()
-            except UserError as error:
-                self._error = error
-            self._awaited = max(self._pass_seconds / _BUSY, _STEP_SECONDS) * self._listener.rate
+        try:
+            if self._error is None:
+                self._advance()
+        except UserError as error:
+            self._error = error
         ended, self._ended = tuple(self._ended), []
         return self._error or replace(self._transcript, ended=ended)
+
+    def _advance(self) -> None:
+        if self._put_off is not None:
+            (cuts, rest), self._put_off = self._put_off, None
+            self._end(cuts)
+            self._show(_of_words(rest))
+            if self._is_live:
+                return
+        if self._awaited <= 0:
+            self._held, self._arrived = torch.cat([self._held, *self._arrived]), []
+            self._decode()
+            self._awaited = max(self._pass_seconds / _BUSY, _STEP_SECONDS) * self._listener.rate
 
     def _decode(self) -> None:
         cutter = self._listener.cutter
@@ -82,8 +95,10 @@ class Passes:
                 if cuts := list(self._cuts([*self._before.words, *found.words], self._first + count)):
                     rest = tuple(word for word in found.words if word.start >= cuts[-1] / self._listener.rate)
                     is_whole = len(cuts) == 1 and not rest and self._lacks_nothing(found, cuts[0] - self._first)
-                    for cut in cuts:
-                        self._end(max(cut - self._first, 0), found if is_whole else None)
+                    if self._is_live and not (is_whole or is_long) and self._pass_seconds > _PASS_SECONDS / 2:
+                        self._put_off = cuts, rest
+                        break
+                    self._end(cuts, found if is_whole else None)
                     if is_long or self._is_finished:
                         continue
                     found = _of_words(rest)  # Until the next pass, so that a live text is not held up by a third.
@@ -93,9 +108,13 @@ class Passes:
         if self._is_finished:
             self._transcript = join([self._before, found])
         else:
+            self._show(found)
+
+    def _show(self, found: Transcript) -> None:
+        if self._put_off is None:
             self._agree(found)
-            so_far = join([replace(part, alternatives=()) for part in (self._before, found)])
-            self._transcript = replace(so_far, pending_words=len(self._pending))
+        so_far = join([replace(part, alternatives=()) for part in (self._before, found)])
+        self._transcript = replace(so_far, pending_words=len(found.words) - len(self._final))
 
     def _agree(self, found: Transcript) -> None:
         count = len(self._final)
@@ -136,11 +155,13 @@ class Passes:
         times = [(word.start - self._first / rate, word.end - self._first / rate) for word in found.words]
         return stop > 0 and not any(unheard(self._held[:stop], rate, times))
 
-    def _end(self, cut: int, found: Transcript | None) -> None:
-        self._settle(self._sounds(cut), cut, True, found)
-        if self._before.text:
-            self._ended.append(self._before)
-        self._before = Transcript("", 0.0)
+    def _end(self, cuts: list[int], found: Transcript | None = None) -> None:
+        for cut in cuts:
+            count = max(cut - self._first, 0)
+            self._settle(self._sounds(count), count, True, found)
+            if self._before.text:
+                self._ended.append(self._before)
+            self._before = Transcript("", 0.0)
 
     def _settle(self, spans: list[Span], cut: int, ends: bool = False, found: Transcript | None = None) -> None:
         """Decodes these for the last time, unless that is `found` already, and forgets the samples before the cut."""
