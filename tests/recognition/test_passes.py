@@ -6,10 +6,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from asr_app import Recognizer, Transcript, Word
+from asr_app.checkpoint.file import load_checkpoint
+from asr_app.decoding.config import DecodingConfig
 from asr_app.recognition.long_audio.pieces import Cutter
 from asr_app.recognition.streaming import passes
+from tests.recognition.test_listener import hiss, like_parakeet
 from tests.recognition.test_stream import held_by, pieces
 from tests.tones import sentence, speak, written_in_time
 
@@ -92,6 +96,56 @@ def test_a_slow_machine_gives_a_pass_before_it_decodes_the_utterance_that_it_end
     assert most == [2, 1]
 
 
+@pytest.mark.parametrize(("first", "last"), [(0, 2.2), (2.2, 5)], ids=["the start", "the end"])
+def test_speech_that_passes_miss_is_no_silence_and_no_word_after_it_is_final_too_soon(tone_model, first, last):
+    listener, said = like_parakeet(load_checkpoint(tone_model)), sentence(16, 5)
+    (samples, starts), encode = speak(said), listener.model.encode
+    first, last = (round(RATE * max(min(starts, key=lambda start: abs(start - at)) - 0.1, 0)) for at in (first, last))
+
+    def deaf_in_company(waveforms, lengths):
+        for row, length in zip(waveforms, lengths.tolist(), strict=True):
+            if row[:100].equal(torch.from_numpy(samples[:100])) and 3.5 * RATE < length < 6.5 * RATE:
+                row[first : min(last, length)] = hiss(9)[first : min(last, length)]
+        return encode(waveforms, lengths)
+
+    listener.model.encode = deaf_in_company
+    stream = Recognizer(listener, DecodingConfig("greedy")).stream(silence_seconds=1)
+    assert [each.text for each in followed(stream, pieces(samples, 3000))[0]] == [said]
+
+
+def punctuating(tone_model, mark):
+    """A model like Parakeet, which writes this mark after each "fa"."""
+    listener = like_parakeet(load_checkpoint(tone_model))
+    read, listener.starts = listener.read, []
+
+    def marked(batch, search):
+        listener.starts += [heard.piece.first / RATE for heard in batch]
+        words = (found.words for found in read(batch, search))
+        return [
+            passes._of_words(tuple(replace(w, text=w.text.replace("fa", f"fa{mark}")) for w in own)) for own in words
+        ]
+
+    listener.read = marked
+    return Recognizer(listener, DecodingConfig("greedy"))
+
+
+def test_on_a_slow_machine_a_pass_of_a_model_that_writes_sentences_starts_only_after_a_clause(tone_model, clock):
+    said, recognizer, clock.cost = "do re mi do fa " + "re mi do " * 6, punctuating(tone_model, ","), 1.2
+    samples, starts = speak(said)
+    (found,), _ = followed(recognizer.stream(), pieces(samples, 3000))
+    assert found.text == said.strip().replace("fa", "fa,")
+    later = set(recognizer.listener.starts) - {0}
+    assert later
+    assert all(starts[4] < start < starts[5] + 0.1 for start in later)
+
+
+@pytest.mark.parametrize(("mark", "words"), [(".", 9), (",", 13)])
+def test_an_utterance_that_nears_its_greatest_length_ends_with_a_sentence_or_later_a_clause(tone_model, mark, words):
+    said = "do fa re mi do re mi do fa re mi do fa re mi do re mi do"
+    utterances, _ = followed(punctuating(tone_model, mark).stream(max_seconds=7.5), pieces(speak(said)[0], 3000))
+    assert [len(each.words) for each in utterances] == [words, 19 - words]
+
+
 def test_it_takes_hotwords(tone_model):
     recognizer = Recognizer.load(tone_model, decoding={"hotword_bonus": 3.0})
     either = (speak("do re fa")[0] + speak("do mi fa")[0]) / 2
@@ -130,11 +184,18 @@ def test_a_slow_machine_hears_only_the_end_of_a_long_utterance_again_and_loses_n
 
 
 @pytest.mark.parametrize(
-    ("again", "kept"), [("a B, c d", "a b c d"), ("a c d", "a b c d"), ("a x b c", "a b c"), ("ab c d", "a b c d")]
+    ("again", "kept"),
+    [
+        ("a B, c d", "a b c d"),
+        ("a c d", "a b c d"),
+        ("a x b c", "a b c"),
+        ("ab c d", "a b c d"),
+        ("a x B. d", "a b d"),
+    ],
 )
 def test_final_words_stay_when_a_pass_changes_its_mind(again, kept):
     def words(text):
-        starts = {"a": 0, "x": 0.5, "b": 1, "c": 2, "d": 3}
+        starts = {"a": 0, "x": 0.5, "b": 1.5 if "B." in text else 1, "c": 2, "d": 3}
         return tuple(Word(word, starts[word[0].lower()], starts[word[0].lower()] + 0.4, 1) for word in text.split())
 
     assert passes._starting_with(words("a b"), Transcript(again, 0, words(again))).text == kept

@@ -17,16 +17,20 @@ from asr_app.metrics.text import word_edits
 from asr_app.recognition.listener import Listener, Piece
 from asr_app.recognition.long_audio.silence import Span
 from asr_app.recognition.long_audio.voice import unheard
+from asr_app.recognition.output.phrases import ends_clause, ends_sentence
 from asr_app.recognition.streaming.chunks import Endpoints
 from asr_app.recognition.transcript import Transcript, Word, join
+from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.spacing import joined
 
 _STEP_SECONDS = 1.0  # Of audio, from one pass to the next.
 _BUSY = 0.8  # Passes come more seldom if they would take more than this share of real time.
 _CONTEXT_SECONDS = 1.5  # That must follow a word before it is final.
 _PAUSE_SECONDS = 0.2
+_SENTENCE_SHARE, _CLAUSE_SHARE = 0.5, 0.7  # After this share of its greatest length, an utterance ends with one.
 _PASS_SECONDS = 0.6  # A pass that would take longer starts within the utterance,
 _LEAD_SECONDS = 2.5  # but hears at least so much of the final words again.
+_PLAIN = TextNormalizer()
 
 
 class Passes:
@@ -45,7 +49,7 @@ class Passes:
         self._awaited = _STEP_SECONDS * listener.rate  # Samples, until the next pass.
         self._pass_seconds = 0.0
         self._reaches = deque([math.inf], 3)  # The audio that recent passes could have heard in time, in seconds.
-        self._is_finished = False
+        self._is_finished = self._has_missed = False
         self._is_live = False  # Whether the next samples are likely to come within a step.
         self._put_off: tuple[list[int], tuple[Word, ...]] | None = None  # Cuts to make, and the words after them.
         self._before = Transcript("", 0.0)  # The current utterance, up to the samples that are held.
@@ -88,13 +92,10 @@ class Passes:
         while True:
             is_long = len(self._held) > cutter.most
             if not is_long or min(self._endpoints) < math.inf:
-                count = min(len(self._held), cutter.most)
-                # Speech that a pass misses looks like a silence. If that ends the utterance, it is heard again anyway.
-                retries = self._is_finished or self._endpoints.silence > _CONTEXT_SECONDS
-                found = self._read(self._sounds(count), self._final, retries)
-                if cuts := list(self._cuts([*self._before.words, *found.words], self._first + count)):
+                found, cuts, is_complete = self._pass(min(len(self._held), cutter.most))
+                if cuts:
                     rest = tuple(word for word in found.words if word.start >= cuts[-1] / self._listener.rate)
-                    is_whole = len(cuts) == 1 and not rest and self._lacks_nothing(found, cuts[0] - self._first)
+                    is_whole = len(cuts) == 1 and not rest and is_complete
                     if self._is_live and not (is_whole or is_long) and self._pass_seconds > _PASS_SECONDS / 2:
                         self._put_off = cuts, rest
                         break
@@ -110,8 +111,25 @@ class Passes:
         else:
             self._show(found)
 
+    def _pass(self, count: int) -> tuple[Transcript, list[int], bool]:
+        """The words in the first `count` samples, the cuts, and whether each voice has its words.
+
+        Speech that a pass misses looks like a silence. Such a pass settles nothing, and the next tries harder.
+        """
+        rate, offset = self._listener.rate, self._first / self._listener.rate
+        is_last = self._is_finished or count < len(self._held)
+        retries = is_last or self._has_missed or not self._listener.model.traits.writes_sentences
+        found = self._read(self._sounds(count), self._final, retries)
+        cuts = list(self._cuts([*self._before.words, *found.words], self._first + count))
+        times = [(word.start - offset, word.end - offset) for word in found.words]
+        low = (self._final[-1].end - offset) * rate if self._final else 0
+        high = max([count - _CONTEXT_SECONDS * rate, *(cut - self._first for cut in cuts)])
+        is_complete = not any(low < last and first < high for first, last in unheard(self._held[:count], rate, times))
+        self._has_missed = not (is_complete or retries)
+        return found, [] if self._has_missed else cuts, is_complete
+
     def _show(self, found: Transcript) -> None:
-        if self._put_off is None:
+        if self._put_off is None and not self._has_missed:
             self._agree(found)
         so_far = join([replace(part, alternatives=()) for part in (self._before, found)])
         self._transcript = replace(so_far, pending_words=len(found.words) - len(self._final))
@@ -132,8 +150,11 @@ class Passes:
             following = words[place + 1].start if place + 1 < len(words) else count / rate
             if place < max(kept - 1, first):
                 continue
+            share = _SENTENCE_SHARE if ends_sentence(word.text) else _CLAUSE_SHARE if ends_clause(word.text) else 1
             if following - word.end >= silence:
                 cut = self._quietest(word.end + silence / 4, word.end + silence)
+            elif share * length <= word.end - words[first].start < length and place + 2 < len(words):
+                cut = self._quietest((word.start + word.end) / 2, following)  # A word's time may run up to the next.
             elif following - words[first].start >= length:
                 earliest = max(words[first].start + length / 2, words[kept - 1].end if kept else 0)
                 cut = self._quietest(earliest, words[first].start + length)
@@ -148,12 +169,6 @@ class Passes:
         first, last = (min(max(round(at * rate) - self._first, 1), len(self._held)) for at in (low, max(low, high)))
         sums = F.pad(self._held.double().square(), (half + 1, half), value=1.0).cumsum(0)
         return self._first + first + int((sums[2 * half :] - sums[: -2 * half])[first : last + 1].argmin())
-
-    def _lacks_nothing(self, found: Transcript, stop: int) -> bool:
-        """Whether each voice in the samples that are held, up to `stop`, has its words."""
-        rate = self._listener.rate
-        times = [(word.start - self._first / rate, word.end - self._first / rate) for word in found.words]
-        return stop > 0 and not any(unheard(self._held[:stop], rate, times))
 
     def _end(self, cuts: list[int], found: Transcript | None = None) -> None:
         for cut in cuts:
@@ -201,9 +216,14 @@ class Passes:
         return join([_of_words(skipped), found]) if skipped else found
 
     def _out_of_reach(self, final: tuple[Word, ...], stop: int) -> tuple[Word, ...]:
-        """It goes by the fastest of the recent passes, so that one stall changes nothing."""
+        """It goes by the fastest of the recent passes, so that one stall changes nothing.
+
+        Parakeet writes nothing for a third of the passes that start within a clause, so none does.
+        """
         earliest = min((self._first + stop) / self._listener.rate - max(self._reaches), final[-1].end - _LEAD_SECONDS)
-        return tuple(word for word in final if word.end <= earliest)
+        anywhere = not self._listener.model.traits.writes_sentences
+        ends = (at for at, word in enumerate(final, 1) if word.end <= earliest and (anywhere or ends_clause(word.text)))
+        return final[: max(ends, default=0)]
 
 
 def _of_words(words: tuple[Word, ...], score: float = 0.0) -> Transcript:
@@ -215,10 +235,12 @@ def _starting_with(final: tuple[Word, ...], found: Transcript) -> Transcript:
     wanted, texts = [word.text for word in final], [word.text for word in found.words]
     if texts[: len(wanted)] == wanted:
         return found
+    wanted, texts = list(map(_PLAIN, wanted)), list(map(_PLAIN, texts))
     beginnings = [" ".join(texts[:count]) for count in range(len(texts) + 1)]
     errors = word_edits(beginnings, [" ".join(wanted)] * len(beginnings))[:, :3].sum(1).tolist()
+    ends_otherwise = [True, *(text != wanted[-1] for text in texts)]
     earlier = sum(word.start + word.end < 2 * final[-1].end for word in found.words)
-    count = min(range(len(errors)), key=lambda count: (errors[count], abs(count - earlier)))
+    count = min(range(len(errors)), key=lambda count: (errors[count], ends_otherwise[count], abs(count - earlier)))
     end = final[-1].end
     words = (*final, *(replace(w, start=max(w.start, end), end=max(w.end, end)) for w in found.words[count:]))
     return _of_words(words, found.score)
