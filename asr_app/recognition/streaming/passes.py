@@ -218,7 +218,7 @@ class Passes:
     def _out_of_reach(self, final: tuple[Word, ...], stop: int) -> tuple[Word, ...]:
         """It goes by the fastest of the recent passes, so that one stall changes nothing.
 
-        Parakeet writes nothing for a third of the passes that start within a clause, so none does.
+        Parakeet drops words, often all, from a third of the passes that start within a clause. So none does.
         """
         earliest = min((self._first + stop) / self._listener.rate - max(self._reaches), final[-1].end - _LEAD_SECONDS)
         anywhere = not self._listener.model.traits.writes_sentences
