@@ -1,5 +1,7 @@
 """A test set's results, and what can be said of them as a whole."""
 
+import itertools
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
@@ -154,11 +156,15 @@ class Results:
 
     @cached_property
     def judged(self) -> tuple[list[float], list[bool]]:
-        """The confidence of each word that was written, and whether it is right."""
-        known = [u for u in self.utterances if u.confidences]
-        pairs = (pair for u in known for pair in align(units(u.hypothesis), units(u.reference)))
-        are_right = [wanted == found for wanted, found in pairs if found is not None]
-        return [confidence for u in known for confidence in u.confidences or ()], are_right
+        """The confidence of each word that was written, and whether it is right but for capitals and punctuation."""
+        confidences: list[float] = []
+        are_right: list[bool] = []
+        for utterance in (u for u in self.utterances if u.confidences):
+            found, wanted = units(utterance.hypothesis), units(utterance.reference)
+            confidences += itertools.compress(utterance.confidences or (), map(_is_word, found))
+            found, wanted = ([unit.lower() for unit in filter(_is_word, each)] for each in (found, wanted))
+            are_right += [said == written for said, written in align(found, wanted) if written is not None]
+        return confidences, are_right
 
     @cached_property
     def confidence(self) -> ConfidenceScores:
@@ -218,3 +224,7 @@ def _resampled_rates(counts: np.ndarray) -> np.ndarray:
 def _interval(rates: np.ndarray) -> tuple[float, float]:
     low, high = np.percentile(rates, [2.5, 97.5]).tolist()
     return low, high
+
+
+def _is_word(unit: str) -> bool:
+    return not all(unicodedata.category(character)[0] == "P" for character in unit)

@@ -65,7 +65,8 @@ def blocks_of(source: Source, rate: int | None, model_rate: int, mix: Mix | None
     mix = mix or Downmix()
     if isinstance(source, str | os.PathLike):
         if (path := user_path(source)).is_dir():  # Any other folder has been replaced by its files.
-            raise UserError(f"{path} holds no audio files")
+            is_open = os.access(path, os.R_OK)
+            raise UserError(f"{path} {'holds no audio files' if is_open else 'is a folder that you may not read'}")
         with AudioFile(path).open() as decoder:
             yield from _decoded_blocks(decoder, model_rate, mix)
     elif isinstance(source, Encoded):

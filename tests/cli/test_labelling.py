@@ -1,7 +1,10 @@
 """`transcribe format=manifest`, on a model that has learnt the tones."""
 
 import json
+import os
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -162,6 +165,81 @@ def test_a_row_names_its_channel_and_says_that_a_styled_teacher_wrote_it(label, 
     again = Recognizer.load(tone_model).transcribe([load_audio(each.audio, 16000) for each in corpus], 16000)
     assert [found.text for found in again] == list(corpus.texts()) == ["do re", "fa mi"]
     assert corpus.styled.all()
+
+
+@pytest.mark.parametrize("spoken", [[0, 1], [1], [0, 1, 2, 3], [2]])
+def test_each_channel_is_read_back_whatever_their_number_and_however_many_mono_files_come_first(
+    label, tone_model, tmp_path, monkeypatch, spoken
+):
+    monkeypatch.setattr("asr_app.corpus.manifests.records._SAMPLE_ROWS", 4)
+    said = ["do re", "fa mi", "re fa", "mi do"][: 2 if max(spoken) < 2 else 4]
+    channels = [speak(text)[0] * (place in spoken) for place, text in enumerate(said)]
+    soundfile.write(tmp_path / "calls" / "z.wav", np.stack(channels, 1), 16000)
+    assert label("channels=separate")[0] == 0
+    corpus = load_test_set(DataConfig(test=str(tmp_path / "labels.jsonl")))
+    again = Recognizer.load(tone_model).transcribe([load_audio(each.audio, 16000) for each in corpus], 16000)
+    assert [found.text for found in again] == list(corpus.texts())
+    assert [(each.audio.channel, each.text) for each in corpus][-len(spoken) :] == [(at, said[at]) for at in spoken]
+
+
+def test_what_could_not_be_read_is_tried_again_and_a_closed_folder_stops_nothing(label, heard, tmp_path, monkeypatch):
+    def refusing(function, name):
+        def call(path, *arguments, **options):
+            if str(path).endswith(name):
+                raise PermissionError(13, "Permission denied")
+            return function(path, *arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as closed:
+        closed.setattr(Path, "open", refusing(Path.open, "b.wav"))
+        closed.setattr(os, "scandir", refusing(os.scandir, "deep"))
+        for _ in range(2):
+            status, _, errors = label()
+            assert (status, "2 of 4 files could not be transcribed" in errors) == (1, True)
+    heard.clear()
+    (tmp_path / "calls" / "a.wav").chmod(0o666)
+    assert (label()[0], len(heard)) == (0, 3)
+    assert_whole(tmp_path)
+
+
+def test_the_last_rank_fails_if_a_file_has_come_that_no_rank_took(label, monkeypatch, tmp_path):
+    def as_task(task):
+        for name, value in {"STEP_ID": 0, "STEP_NUM_TASKS": 2, "PROCID": task}.items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+        return label()
+
+    status, _, errors = as_task(0)
+    assert (status, "Other ranks have 2 files left" in errors) == (0, True)
+    os.utime(tmp_path / "labels.jsonl.work" / "rank-0.done", (2**32, 2**32))  # As if it had run beside the next.
+    soundfile.write(tmp_path / "calls" / "0.wav", speak("do")[0], 16000)
+    status, _, errors = as_task(1)
+    assert (status, "have come or changed meanwhile" in errors) == (1, True)
+
+
+def test_a_job_is_known_by_the_contents_of_what_it_uses(label, tone_model, tmp_path):
+    (tmp_path / "run" / "checkpoints").mkdir(parents=True)
+    for name in ("best", "last"):
+        shutil.copy(tone_model, tmp_path / "run" / "checkpoints" / f"{name}.ckpt")
+    job, texts = ["checkpoint=run", "decoding=beam"], {"hotwords": tmp_path / "words.txt", "lm": tmp_path / "text.txt"}
+    for key, path in texts.items():
+        path.write_text("do re\n")
+        job.append(f"decoding.{key}={path}")
+    assert label(*job)[0] == 0
+    (tmp_path / "run" / "checkpoints" / "last.ckpt").unlink()
+    for path in texts.values():
+        assert label(*job)[0] == 0
+        path.write_text("do fa\n")
+        assert "made with another decoding" in label(*job)[2]
+        path.write_text("do re\n")
+
+
+def test_no_source_is_passed_over_and_none_is_dropped_from_the_manifest(label, tmp_path):
+    for name in (".hidden.wav", "call.rec"):
+        soundfile.write(tmp_path / "calls" / name, speak("fa")[0], 16000, format="WAV")
+    assert label("audio=calls/deep")[0] == 0
+    assert "would lose them" in label("audio=calls/a.wav")[2]
+    assert "of 7 files" in label("audio=[calls,calls/a.wav,calls/.hidden.wav,calls/call.rec]")[2]
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 
 from asr_app import Word
+from asr_app.corpus.config import DataConfig
+from asr_app.corpus.splits import load_test_set
 from asr_app.evaluation.confidence import ConfidenceScores, spread_by
+from asr_app.evaluation.results import Results
 from asr_app.model.calibration import Calibration
 from asr_app.text.normalizer import TextNormalizer
 from asr_app.text.scoring_rules import scoring_rules
+from tests.corpus.corpora import write_audio, write_manifest
 
 
 def test_auc_and_nce_by_their_definitions():
@@ -36,6 +40,15 @@ def test_each_scored_word_has_the_confidence_of_what_was_written_for_it(scoring,
     rules = scoring_rules(scoring, TextNormalizer())
     words = [Word(text, 0, 0, place / 10) for place, text in enumerate(written.split(), 1)]
     assert list(spread_by(rules)(words, rules(written))) == expected
+
+
+@pytest.mark.parametrize("scoring", ["plain", "exact"])
+def test_capitals_and_punctuation_do_not_count_for_or_against_a_confidence(scoring, tmp_path):
+    row = {"audio_filepath": str(write_audio(tmp_path / "a.wav")), "text": "yes; on Monday"}
+    corpus = load_test_set(DataConfig(test=str(write_manifest(tmp_path / "test.jsonl", [row]))))
+    words = [Word("Yes,", 0, 0, 0.9), Word("in", 0, 0, 0.2), Word("monday.", 0, 0, 0.8)]
+    results = Results.of(corpus, ["Yes, in monday."], scoring_rules(scoring, TextNormalizer()), words=[words])
+    assert results.judged == ([0.9, 0.2, 0.8], [True, False, True])
 
 
 def test_a_calibration_is_found_again_from_many_words_and_hardly_moved_by_few():

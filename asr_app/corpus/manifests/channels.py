@@ -14,12 +14,12 @@ _NUMBER = re.compile(r"([0-9]|[1-5][0-9]|6[0-3])(?:[.,]0+)?")
 
 
 def channels_by_value(
-    values: Iterable[str], chosen: bool, manifest: Path, files: Iterable[AudioFile]
+    values: Iterable[str], chosen: bool, is_from_0: bool, manifest: Path, files: Iterable[AudioFile]
 ) -> dict[str, int]:
     """Of all the column's values, those that name one channel. `chosen` is whether data.columns.channel named it.
 
     A column of other words, such as a broadcaster's name, has none. Nor has one that describes mono files.
-    `files` are some of the rows' recordings.
+    `files` are some of the recordings of each value.
     """
     most = max(map(_channel_count, files), default=0)
     keys = {value: value.strip().lower() for value in values}
@@ -36,6 +36,8 @@ def channels_by_value(
         return named | numbers
     if used == {1, 2} and most <= 2:
         return named | {value: number - 1 for value, number in numbers.items()}
+    if is_from_0:
+        return named | numbers
     raise UserError(
         f"{manifest}: channel {min(used)} is ambiguous, as channels may count from 0 or from 1; write A or B, or name "
         "the column as data.columns.channel if they count from 0"

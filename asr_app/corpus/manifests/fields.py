@@ -27,6 +27,7 @@ _USUAL = {
     "duration": ("duration",),
     "end": ("end end_time stop",),
     "channel": ("channel", "channel_selector"),
+    "channel_from_0": ("channel_selector",),  # As NeMo defines it.
     "split": ("split", "set", "subset", "partition"),
     "shard": ("shard_id",),
     "skip": ("_skipme",),

@@ -55,7 +55,7 @@ class _Layouts(dict[tuple[str, ...], dict[str, str]]):
                 fields[role] = value["path"]  # As Hugging Face's datasets export it.
             elif role == "styled":
                 fields[role] = str(value)
-            elif value is not None and role not in ("channel", "split", "skip"):
+            elif value is not None and role not in ("channel", "channel_from_0", "split", "skip"):
                 raise RowError(f"'{key}' must be a string or a number")
             elif role == "channel" and isinstance(value, list) and len(value) == 1:
                 fields[role] = str(value[0])

@@ -1,5 +1,6 @@
 """From a manifest's rows, each as fields by role, to utterances: the files, channels and sets that they name."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -36,8 +37,13 @@ def read_records(manifest: Path, records: Records, context: ReaderContext) -> Ro
         return (paths(written), None) if tarred is None else tarred.find(written, fields.get("shard"))
 
     def some_files() -> Iterator[AudioFile]:
-        rows = (row for row in records() if not isinstance(row, Problem) and row[1].get("channel"))
-        for row in islice(rows, _SAMPLE_ROWS):
+        taken: Counter[str] = Counter()
+        for row in records():
+            if isinstance(row, Problem) or not (value := row[1].get("channel")) or taken[value] == _SAMPLE_ROWS:
+                continue
+            taken[value] += 1
+            if len(taken) > _SAMPLE_ROWS:
+                return
             with suppress(RowError):
                 path, member = locate(row[1])
                 yield AudioFile(path, member=member)
@@ -57,8 +63,8 @@ def read_records(manifest: Path, records: Records, context: ReaderContext) -> Ro
             channel = None
             if fields.get("channel"):
                 if channels is None:
-                    chosen = context.columns.channel is not None
-                    channels = channels_by_value(column("channel"), chosen, manifest, some_files())
+                    chosen, is_from_0 = context.columns.channel is not None, any(column("channel_from_0"))
+                    channels = channels_by_value(column("channel"), chosen, is_from_0, manifest, some_files())
                 channel = channels.get(fields["channel"].strip())
             yield utterance_from_fields(fields, path, origin, channel, member)
         except RowError as error:

@@ -15,6 +15,7 @@ from typing import BinaryIO
 import numpy as np
 
 from asr_app.errors import UserError
+from asr_app.hardware.launchers import Rank
 from asr_app.outputs import json_line
 from asr_app.recognition.output.segments import Segment
 
@@ -28,6 +29,8 @@ class Entry:
     reached: tuple[int, int] = (0, 0)  # The channel, and the sample in it, before which all is done.
     is_last: bool = False
     error: str | None = None
+    attempt: int = 0  # A job tries again what an earlier one could not read.
+    channels: int = 1  # It is known by the last entry.
 
     @classmethod
     def from_line(cls, line: bytes) -> "Entry":
@@ -43,7 +46,7 @@ def identity_of(audio: Path) -> str:
         status = audio.stat()
     except OSError:
         return str(audio)
-    return f"{audio} {status.st_size} {status.st_mtime_ns} {status.st_mode}"
+    return f"{audio} {status.st_size} {status.st_mtime_ns}"
 
 
 class Journal(ExitStack):
@@ -62,13 +65,14 @@ class Journal(ExitStack):
         self._keys, self._numbers, self._offsets = np.ascontiguousarray(table[table[:, 0].argsort(kind="stable")].T)
 
     def entries(self, recording: str) -> list[Entry]:
-        """In the order of its audio."""
+        """In the order of the work, so that the last tells how it stands."""
         key, found = _key(recording), []
         for place in range(self._keys.searchsorted(key), self._keys.searchsorted(key, "right")):
             file = self._files[self._numbers[place]]
             file.seek(self._offsets[place])
             found.append(Entry.from_line(file.readline()))
-        return sorted((entry for entry in found if entry.recording == recording), key=lambda entry: entry.reached)
+        own = (entry for entry in found if entry.recording == recording)
+        return sorted(own, key=lambda entry: (entry.attempt, entry.reached, entry.is_last))
 
 
 def _whole_lines(file: BinaryIO) -> Iterator[bytes]:
@@ -88,10 +92,19 @@ def appending(folder: Path, rank: int) -> Iterator[BinaryIO]:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             raise UserError(f"another process is labelling into {folder}; wait for it, or choose another out") from None
+        os.utime(lock.fileno())
         file.seek(0)
         file.truncate(sum(map(len, _whole_lines(file))))
         yield file
         os.fsync(file.fileno())  # Other nodes must see it all.
+    (folder / f"rank-{rank}.done").touch()
+
+
+def is_last_rank(folder: Path, rank: Rank) -> bool:
+    """Whether all are known to have finished since this one began, by the folder's own clock."""
+    began = (folder / f"rank-{rank.number}.lock").stat().st_mtime_ns
+    marks = [folder / f"rank-{number}.done" for number in range(rank.of)]
+    return all(mark.exists() and mark.stat().st_mtime_ns >= began for mark in marks)
 
 
 def append(file: BinaryIO, entries: list[Entry]) -> None:

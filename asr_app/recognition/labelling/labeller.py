@@ -24,6 +24,7 @@ def label(
             done = entry.reached
             try:
                 for channel, blocks in enumerate(channels_of(audio, None, listener.rate, is_separate)):
+                    entry.channels = channel + 1
                     for piece in listener.pieces(number, blocks, search, always_cuts_long=True):
                         if (channel, piece.first) >= done:
                             yield replace(piece, channel=channel)

@@ -32,7 +32,6 @@ class Manifest:
     path: Path
     min_score: float
     is_styled: bool
-    names_channels: bool
 
     @property
     def folder(self) -> Path:
@@ -49,7 +48,7 @@ class Manifest:
         with self._replacing(self.path) as kept, self._replacing(self.folder / LEFT_OUT) as left_out:
             for audio, entries in recordings:
                 tally.files += 1
-                if error := next((entry.error for entry in entries if entry.error), None):
+                if error := entries[-1].error:
                     tally.unreadable += 1
                     left_out.write(json_line({"audio_filepath": str(audio), "fault": "unreadable", "error": error}))
                     continue
@@ -57,13 +56,16 @@ class Manifest:
                     fault = fault_of(segment, self.min_score)
                     tally.segments[fault or KEPT] += 1
                     tally.kept_seconds += 0 if fault else segment.end - segment.start
-                    (left_out if fault else kept).write(manifest_row(audio, segment, **self._more(channel, fault)))
+                    more = self._more(channel, entries[-1].channels, fault)
+                    (left_out if fault else kept).write(manifest_row(audio, segment, **more))
         return tally
 
-    def _more(self, channel: int, fault: str | None) -> dict[str, Any]:
+    def _more(self, channel: int, channels: int, fault: str | None) -> dict[str, Any]:
         more: dict[str, Any] = {"styled": True} if self.is_styled else {}
-        if self.names_channels:
-            more["channel"] = "AB"[channel] if channel < 2 else channel  # A letter cannot be counted from 0 or 1.
+        if channels == 2:  # Neither way leaves it open whether they count from 0 or 1.
+            more["channel"] = "AB"[channel]
+        elif channels > 2:
+            more["channel_selector"] = channel
         return more | {"fault": fault} if fault else more
 
     @contextmanager

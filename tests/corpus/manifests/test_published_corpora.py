@@ -33,6 +33,19 @@ def test_a_channel_that_may_count_from_0_or_1_is_asked_about(tmp_path, call):
     assert found(path, columns=Columns(channel="channel")) == [(AudioFile(call, channel=1), "yes")]
 
 
+def test_nemos_channel_selector_counts_from_0(tmp_path, call):
+    rows = [{"audio_filepath": call, "text": "yes", "channel_selector": value} for value in (1, [0, 1])]
+    assert [audio.channel for audio, _ in found(write_manifest(tmp_path / "a.jsonl", rows[:1]))] == [1]
+    assert [audio.channel for audio, _ in found(write_manifest(tmp_path / "b.jsonl", rows[1:]))] == [None]
+
+
+def test_a_channel_counts_after_many_mono_files(tmp_path, call):
+    mono = write_audio(tmp_path / "mono.wav")
+    rows = "".join(f"u{number},{mono},A,no\n" for number in range(60)) + f"a,{call},A,yes\nb,{call},B,go\n"
+    utterances = read_clean(write_text(tmp_path / "a.csv", f"ID,wav,channel,words\n{rows}"))
+    assert [u.audio.read()[0].unique().item() for u in list(utterances)[-2:]] == [0.25, 0.5]
+
+
 def test_a_broadcasters_name_is_no_channel(tmp_path, call):
     assert found(write_text(tmp_path / "a.csv", f"wav,channel,text\n{call},Radio 4,yes\n")) == [
         (AudioFile(call), "yes")
