@@ -41,8 +41,11 @@ class AudioFile:
     def open(self) -> Iterator[Decoder]:
         """Of the whole file. Errors become `UserError`s that name it."""
         path = Path(self.path)
-        if not path.is_file():
-            raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+        try:
+            if not path.is_file():
+                raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+        except OSError as error:  # As within a closed folder.
+            raise UserError(f"{path} cannot be read: {error.strerror}") from None
         if self.member is None and path.suffix.lower() == ".raw":
             raise UserError(f"{path} has no header to give its sample rate; convert it to WAV or FLAC")
         with ExitStack() as stack:

@@ -64,7 +64,8 @@ def blocks_of(source: Source, rate: int | None, model_rate: int, mix: Mix | None
     """Mono fp32 at the model's rate. `rate` is that of an array."""
     mix = mix or Downmix()
     if isinstance(source, str | os.PathLike):
-        if (path := user_path(source)).is_dir():  # Any other folder has been replaced by its files.
+        # Any other folder has been replaced by its files.
+        if os.path.isdir(path := user_path(source)):  # noqa: PTH112 (a closed folder's file must not raise here)
             is_open = os.access(path, os.R_OK)
             raise UserError(f"{path} {'holds no audio files' if is_open else 'is a folder that you may not read'}")
         with AudioFile(path).open() as decoder:

@@ -194,12 +194,13 @@ def test_what_could_not_be_read_is_tried_again_and_a_closed_folder_stops_nothing
     with monkeypatch.context() as closed:
         closed.setattr(Path, "open", refusing(Path.open, "b.wav"))
         closed.setattr(os, "scandir", refusing(os.scandir, "deep"))
+        closed.setattr(Path, "stat", refusing(Path.stat, "a.wav"))
         for _ in range(2):
             status, _, errors = label()
-            assert (status, "2 of 4 files could not be transcribed" in errors) == (1, True)
+            assert (status, "3 of 4 files could not be transcribed" in errors) == (1, True)
     heard.clear()
-    (tmp_path / "calls" / "a.wav").chmod(0o666)
-    assert (label()[0], len(heard)) == (0, 3)
+    (tmp_path / "calls" / "e.wav").chmod(0o666)
+    assert (label()[0], len(heard)) == (0, 4)
     assert_whole(tmp_path)
 
 
