@@ -2,7 +2,7 @@
 
 import logging
 import os
-import tempfile
+import shutil
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -41,19 +41,21 @@ def export_model(
     for module in ("onnxscript", "onnxruntime") if files.graphs else ():
         import_extra(module, "onnx", f"target={target}")
     _require_room(files, folder, inputs)
+    scratch = folder / f".{next(iter(files.graphs), files.signed)}.partial"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", ".", folder) as temporary:
-            scratch = Path(temporary)
-            if files.safetensors:
-                write_weights(served.weights, scratch / files.safetensors, files.mark)
-            else:
-                _write_graphs(files, served, int8, scratch)
-            for name, text in files.texts.items():
-                (scratch / name).write_text(text, encoding="utf-8", newline="\n")
-            written = _move(files.names(), scratch, folder)
+        shutil.rmtree(scratch, ignore_errors=True)  # A killed export's.
+        scratch.mkdir(parents=True)
+        if files.safetensors:
+            write_weights(served.weights, scratch / files.safetensors, files.mark)
+        else:
+            _write_graphs(files, served, int8, scratch)
+        for name, text in files.texts.items():
+            (scratch / name).write_text(text, encoding="utf-8", newline="\n")
+        written = _move(files.names(), scratch, folder)
     except OSError as error:
         raise UserError(f"the export cannot be written to {folder}: {error.strerror or error}") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
     log.info("In all %.2f MB.", sum(path.stat().st_size for path in written) / 1e6)
     for difference in differences(checkpoint, target, streaming):
         log.warning("%s", difference)

@@ -1,7 +1,10 @@
 """The files that each client reads."""
 
 import json
+import zlib
 from dataclasses import dataclass, field
+
+from torch import Tensor
 
 from asr_app.checkpoint.file import Checkpoint
 from asr_app.deployment.conformer_graphs import ChunkGraph, DecoderGraph, EncoderGraph, JoinerGraph
@@ -67,6 +70,7 @@ def _for_onnx_asr(checkpoint: Checkpoint, int8: bool) -> Files:
         "subsampling_factor": sizes["subsampling_factor"],
         "max_tokens_per_step": checkpoint.decoding["max_symbols_per_frame"],
         "made_by": "asr_app's export",
+        "weights_crc32": _checksum(checkpoint.weights),  # So the graphs of both precisions are of one model.
     }
     texts = {
         "config.json": json.dumps(config, indent=2) + "\n",
@@ -76,3 +80,10 @@ def _for_onnx_asr(checkpoint: Checkpoint, int8: bool) -> Files:
     own, other = (".int8.onnx", ".onnx") if int8 else (".onnx", ".int8.onnx")
     graphs: dict[str, type[Graph]] = {name + own: kind for name, kind in kinds.items()}
     return Files("config.json", config["made_by"], texts, graphs, twins=tuple(name + other for name in kinds))
+
+
+def _checksum(weights: dict[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(weights):
+        total = zlib.crc32(weights[name].contiguous().numpy().data, total)
+    return total

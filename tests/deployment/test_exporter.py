@@ -84,8 +84,17 @@ def test_onnx_asrs_two_precisions_share_a_folder_unless_their_models_differ(para
     assert files == {*tmp_path.iterdir()}
     assert len(files) == 6
     other = replace(parakeet, decoding=parakeet.decoding | {"max_symbols_per_frame": 2})
-    with pytest.raises(UserError, match=r"encoder-model\.int8\.onnx is of another model"):
-        export_model(other, tmp_path, "onnx-asr")
+    bias = "joiner.output.bias"
+    tuned = replace(parakeet, weights=parakeet.weights | {bias: parakeet.weights[bias] + 1})
+    for model in (other, tuned):
+        with pytest.raises(UserError, match=r"encoder-model\.int8\.onnx is of another model"):
+            export_model(model, tmp_path, "onnx-asr")
+
+
+def test_what_a_killed_export_left_is_cleared(parakeet, tmp_path):
+    (tmp_path / ".model.safetensors.partial").mkdir()
+    (tmp_path / ".model.safetensors.partial" / "model.safetensors").write_text("half")
+    assert {*export_model(parakeet, tmp_path, "transformers")} == {*tmp_path.iterdir()}
 
 
 @pytest.mark.parametrize("target", TARGETS)
