@@ -62,7 +62,7 @@ class RunFolder(ExitStack):
     def claim(self, recipe: Recipe) -> Checkpoint | None:
         """Locks the folder, and returns the checkpoint to resume from, if there is one. Nothing is overwritten."""
         lock = self.path / "run.lock"
-        is_a_run = lock.exists() or self.has_run()
+        is_a_run = self.has_run() or (lock.exists() and (self.path / "train.log").exists())  # A refused one has no log.
         require_free("run_dir", [self.path / name for name in _WRITTEN], recipe.input_files(), lambda _: is_a_run)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -120,6 +120,7 @@ class RunFolder(ExitStack):
 
         Until now the run could still have been refused.
         """
+        (self.path / "train.log").touch()  # First, as it tells the next start whose the other files are.
         for path in self._damaged:  # Or the next save would put a damaged file in the place of the good one.
             path.replace(path.with_suffix(".damaged"))
         write_whole({self.path / "config.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)})

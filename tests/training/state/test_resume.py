@@ -154,6 +154,8 @@ def test_folders_that_cannot_be_resumed_are_not_overwritten(micro, copy, tmp_pat
     with pytest.raises(UserError, match="none that training can resume from"):
         run(copy, *micro)
     assert list(contents(copy)) == [copy / BEST]
+    with pytest.raises(UserError, match="does not exist"):
+        run(tmp_path, *micro, "data.train=typo.jsonl")
     (tmp_path / "config.yaml").write_text("mine")
     with pytest.raises(UserError, match="would be overwritten"):
         run(tmp_path, *micro)
