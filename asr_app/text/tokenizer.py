@@ -15,12 +15,14 @@ from google.protobuf.message import DecodeError
 
 from asr_app.errors import UserError, require_choice, require_positive
 from asr_app.paths import user_path
+from asr_app.text.spacing import is_unspaced
 
 log = logging.getLogger(__name__)
 
 BLANK = 0
 UNKNOWN = "\N{REPLACEMENT CHARACTER}"  # What <unk> writes. It is no punctuation, so it stays, and scores as an error.
 WORD_MARKER = "\N{LOWER ONE EIGHTH BLOCK}"
+_PIECE, _UNSPACED_PIECE = 16, 3  # The most characters.
 _RARE = 2_000_000  # One character in so many. fp32 loses one in 2**25.
 
 
@@ -141,6 +143,10 @@ def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
     sentences = [text for text in texts if text]
     if not sentences:
         raise UserError("every training transcript is empty")
+    # Without spaces, a whole sentence could become one piece, and be handed on with the model.
+    lacks_spaces = config.kind != "char" and 10 * sum(map(is_unspaced, sentences)) > len(sentences)
+    if lacks_spaces and config.kind == "word":
+        raise UserError("tokenizer.kind=word needs spaces between words, which this script lacks; use char or bpe")
     # Neither kind can spell what it leaves out, so a vocabulary that is too small would silently lose words.
     units = (
         {word for text in sentences for word in text.split()} if config.kind == "word" else set(" ").union(*sentences)
@@ -160,6 +166,7 @@ def build_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
         character_coverage=1.0,
         required_chars=_rare_characters(sentences),
         normalization_rule_name="identity",  # TextNormalizer has done that, and references must match it.
+        max_sentencepiece_length=_UNSPACED_PIECE if lacks_spaces else _PIECE,
         max_sentence_length=1 << 20,
         pad_id=BLANK,
         pad_piece="\x01",  # The trainer cuts these two names out of the text, and transcripts often hold <unk>.

@@ -101,3 +101,13 @@ def test_references_pass_through_the_rules_of_the_users_own_model(tmp_path):
 def test_one_character_in_forty_million_can_be_spelt(kind):
     tokenizer = build_tokenizer(TokenizerConfig(kind, 60, None), [" ".join(SENTENCES)] * 125_000 + ["the ẑ"])
     assert tokenizer.decode(tokenizer.encode("the ẑ")) == "the ẑ"
+
+
+def test_no_sentence_of_a_script_without_spaces_becomes_a_piece():
+    sentences = ["我的密码是三七二九", "明天下午去医院", "请给张先生回电话"]
+    for kind in ("bpe", "unigram"):
+        assert (
+            max(len(piece) for piece in build_tokenizer(TokenizerConfig(kind, 500, None), sentences).pieces()[2:]) <= 3
+        )
+    with pytest.raises(UserError, match="needs spaces"):
+        build_tokenizer(TokenizerConfig("word", 500, None), sentences)
