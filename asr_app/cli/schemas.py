@@ -68,8 +68,13 @@ class EvaluationSettings:
         allowed = TextChanges(language=self.text.language if self.scoring == "whisper" else None)
         if self.checkpoint is not None and self.text != allowed:
             raise UserError("a checkpoint is scored by its own text rules; the text keys are for hypotheses=FILE")
-        if self.hypotheses is not None and (self.streaming or self.decoding != DecodingChanges()):
-            raise UserError("hypotheses=FILE decodes nothing, so the decoding keys and streaming have no effect")
+        decodes = self.streaming or self.precision or self.batch != TestBatch() or self.decoding != DecodingChanges()
+        if self.hypotheses is not None and decodes:
+            raise UserError(
+                "hypotheses=FILE decodes nothing, so the decoding keys, precision, batch and streaming have no effect"
+            )
+        if self.report is None and self.report_options != ReportConfig():
+            raise UserError("report_options has no effect without report=FILE.html")
         if self.hypotheses is not None and self.data.test is None and self.data.corpus is None:
             raise UserError("hypotheses=FILE needs the references; give data.test=PATH")
         if self.data.valid is not None or (self.data.train is not None and self.report is None):

@@ -5,6 +5,7 @@ import pickle
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ class Utterance:
     origin: str  # File and row, for messages.
     speaker: str | None = None
     is_styled: bool = False  # Its row says that its capitals and punctuation are to be learnt.
+
+    @property
+    def listed_in(self) -> Path:
+        """The file that its origin names."""
+        return Path(self.origin.rpartition(", ")[0])
 
 
 class Corpus:

@@ -1,8 +1,9 @@
 """Reads another system's output: Kaldi text, trn, JSON Lines, a table, or our own results."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -14,10 +15,10 @@ from asr_app.text.tables import DELIMITERS, TITLE_LINES, cells_of, table_rows
 
 # Patterns of canonical names. Among ids, an earlier one wins.
 _IDS = ("utt(erance)?(id)?", "id|key", "audiofilepath", "(audio|wav|file)(file)?(path|name)?|path|name")
-_HYPOTHESIS = "(pred(icted|ictions?)?|hyps?|hypothes[ie]s|output)(text|transcript(ion)?|sentence)?"
+_HYPOTHESIS = "(pred(ict(ed|ions?)?)?|hyps?|hypothes[ie]s|output)(text|transcript(ion)?|sentence)?"
 _TEXT = "text|transcript(ion)?|sentence"  # In one file it is the hypothesis, and in another the reference.
 _REFERENCE = "(refs?|references?|targets?|labels?|gold|groundtruth)(text|transcript(ion)?)?"
-_NO_TEXT = "(speaker|spk)(id)?|lang(uage)?|split|offset|duration|score|confidence|words|segments|alternatives"
+_NO_TEXT = "(speaker|spk)(id)?|lang(uage)?|split|offset|duration|score|confidence|words|segments|alternatives|channels"
 
 _TRN = re.compile(r"(.*?)\s*\(((?:[^()]|\([^()]*\))+)\)")
 _SPHINX_SCORE = re.compile(r" -?\d+$")
@@ -26,7 +27,9 @@ _SENTENCE_MARKS = re.compile(r"</?s>|<sil>")
 _NO_ROW = re.compile(r'[\s,;|"]*|```\w*|(?:#|//|;;) .*')
 _CTM = re.compile(r"\S+\s+\w+\s+\d+\.\d+\s+\d+\.\d+\s+\S")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?")
-_STARTS_OR_ENDS_IN_A_DECIMAL = re.compile(r"-?\d+\.\d+\s|.*\s-?\d+\.\d+$")
+_SCORE = r"[(\[]?(?:-?\d+\.\d+%?|-\d+|\d+ ?%)[)\]]?"
+_WITH_A_SCORE_OR_TIME = re.compile(rf"{_SCORE}\s|.*[\s,;|]{_SCORE}$|[(\[]?\d+:\d\d[:.,]\d")
+_LIST_OR_OBJECT = re.compile(r"""\s*[\[{(][\s\[{(]*["'].*[\]})]\s*""", re.DOTALL)
 
 Lines = list[tuple[int, str]]
 Records = list[tuple[str, dict[str, Any]]]  # Each row's origin, and its fields by name.
@@ -37,10 +40,19 @@ class Row(NamedTuple):
     text: str
     origin: str
     set: str | None = None  # In our own results.
+    others: Mapping[str, str] = MappingProxyType({})  # Its other columns that hold a string.
 
 
 def read_hypotheses(path: Path, encoding: str | None, is_id: Callable[[str], bool]) -> tuple[list[Row], str | None]:
     """Also gives the column that was read, if they have names. `is_id` knows the test set's utterances."""
+    rows, column = _rows(path, encoding, is_id)
+    for row in rows:
+        if is_id(row.id) and _LIST_OR_OBJECT.fullmatch(row.text):
+            raise UserError(f"{row.origin}: the hypothesis is a list or an object, {row.text[:40]!r}; give plain text")
+    return rows, column
+
+
+def _rows(path: Path, encoding: str | None, is_id: Callable[[str], bool]) -> tuple[list[Row], str | None]:
     lines = [line for line in TextFiles(encoding).lines(path) if not _NO_ROW.fullmatch(line[1])]
     if not lines:
         raise UserError(f"{path} holds no hypotheses")
@@ -100,7 +112,8 @@ def _from_records(path: Path, records: Records) -> tuple[list[Row], str]:
         if _NUMBER.fullmatch(offset) and not _named([key], "|".join(_IDS[:2])):
             name = f"{name}@{float(offset):.10g}"  # As a manifest's segment is named.
         if column in fields:
-            rows.append(Row(name, fields[column] or "", origin))
+            others = {other: cell for other, cell in fields.items() if other != key and isinstance(cell, str)}
+            rows.append(Row(name, fields[column] or "", origin, others=others))
     return rows, column
 
 
@@ -175,9 +188,14 @@ def _without_header(path: Path, lines: Lines, is_id: Callable[[str], bool]) -> l
                 "and hypothesis, or put the text in double quotes"
             )
         rows.append(Row(name, text, f"{path}, line {number}"))
+    names = lines[0][1].split()
+    if len(names) > 2 and _named(names[:1], "|".join(_IDS)) and _named(names, f"{_HYPOTHESIS}|{_TEXT}"):
+        raise UserError(f"{path}: spaces part its {len(names)} columns, and its words too; save it with tabs or commas")
     texts = [row.text for row in rows if is_id(row.id) and " " in row.text]
-    if len(texts) > 1 and all(map(_STARTS_OR_ENDS_IN_A_DECIMAL.match, texts)):
-        raise UserError(f"{path}: every text has a number beside it, which may be a score; give a table with a header")
+    if len(texts) > 1 and 2 * sum(bool(_WITH_A_SCORE_OR_TIME.match(text)) for text in texts) > len(texts):
+        raise UserError(
+            f"{path}: most texts have a number beside them, which may be a score or a time; give a table with a header"
+        )
     return rows
 
 

@@ -15,12 +15,14 @@ from asr_app.errors import UserError
 from asr_app.evaluation.hypothesis_files import Row, read_hypotheses
 from asr_app.evaluation.result_files import SUMMARY
 from asr_app.evaluation.results import Results
+from asr_app.metrics.text import character_edits
 from asr_app.outputs import one_line
 from asr_app.text.scoring_rules import Rules
 
 log = logging.getLogger(__name__)
 
 _NAMED = 50  # Ids in a warning.
+_LIKE_A_HYPOTHESIS = 0.5  # A character error rate. Names, paths and prompts are further from the references.
 _SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})(?=@[\d.]+$|$)")
 
 
@@ -90,6 +92,7 @@ def score_file(path: Path, corpora: dict[str, Corpus], rules: Rules, encoding: s
             f"no id in {path} is in the test set. {first} test set's first is {utterances[0].id!r}. A line is "
             "'ID TEXT', 'TEXT (ID)', JSON, or a row of a table whose header has id and text"
         )
+    _refuse_references(path, [(row, utterances[place]) for place, row in chosen.items()], column, rules)
     found = {}
     for name, corpus in corpora.items():
         places = [place for place, own in enumerate(sets) if own == name]
@@ -100,6 +103,26 @@ def score_file(path: Path, corpora: dict[str, Corpus], rules: Rules, encoding: s
     _warn(absent, f"{path} lacks {len(absent)} of the {len(utterances)} utterances, whose words count as deleted")
     _warn(extra, f"{path} has {len(extra)} that the test set lacks, which cannot be scored")
     return found
+
+
+def _refuse_references(path: Path, pairs: list[tuple[Row, Utterance]], column: str | None, rules: Rules) -> None:
+    """A system may be right on every row. But then nothing else in its file should look like a system's output."""
+    if any(rules(row.text) != rules(utterance.text) for row, utterance in pairs):
+        return
+    references = [rules(utterance.text) for _, utterance in pairs]
+    for name in dict.fromkeys(name for row, _ in pairs for name in row.others):
+        edits = character_edits([rules(row.others.get(name, "")) for row, _ in pairs], references)[:, :3].sum()
+        if 0 < edits < _LIKE_A_HYPOTHESIS * sum(map(len, references)):
+            raise UserError(
+                f"{path}: {column!r} equals the references on every row, and {name!r} nearly does; keep only the "
+                "column of hypotheses"
+            )
+    manifest = pairs[0][1].listed_in
+    is_the_test_set = manifest.is_file() and manifest.samefile(hypothesis_file(path))
+    row, utterance = pairs[0]
+    is_their_column = not any(name != column and text == utterance.text for name, text in row.others.items())
+    if path.name.endswith(".ref.trn") or (is_the_test_set and is_their_column):
+        raise UserError(f"{path} holds the references themselves; give a system's output")
 
 
 def _warn(ids: list[str], problem: str) -> None:

@@ -72,6 +72,7 @@ def _described(results: Results) -> dict[str, Any]:
         "column": results.column,
         "heard_in_training": results.heard,
         "is_training_set": results.is_training_set,
+        "is_model_labelled": results.is_model_labelled,
         "missing": results.missing,
         "extra": results.extra,
         "comparison": _compared(results),

@@ -15,6 +15,7 @@ from asr_app.evaluation.alignment import align
 from asr_app.evaluation.confidence import ConfidenceScores, spread_by
 from asr_app.evaluation.scoring import Scores, text_counts
 from asr_app.outputs import one_line
+from asr_app.recognition.labelling.manifest import is_model_labelled
 from asr_app.recognition.transcript import Word
 from asr_app.text.scoring_rules import Rules
 from asr_app.text.spacing import units
@@ -69,6 +70,7 @@ class Results:
     column: str | None = None  # Of another system's file.
     heard: list[str] = field(default_factory=list)  # Ids of rows whose audio has trained the model.
     is_training_set: bool = False  # All rows were heard. Only then are they scored, as a check of the training.
+    is_model_labelled: bool = False
 
     @classmethod
     def of(
@@ -100,13 +102,14 @@ class Results:
         if seconds is not None:
             seconds *= float(counted.durations.sum() / corpus.durations.sum())
         heard = [corpus[row].id for row in np.flatnonzero(corpus.heard).tolist()]
-        return cls(utterances, seconds, heard=heard, is_training_set=is_training_set)
+        is_labels = any(is_model_labelled(first.listed_in) for first in itertools.islice(corpus, 1))
+        return cls(utterances, seconds, heard=heard, is_training_set=is_training_set, is_model_labelled=is_labels)
 
     @classmethod
     def together(cls, sets: Sequence["Results"]) -> "Results":
-        """A set of training rows counts only among its like."""
+        """A set of training rows, or of model labels, counts only among its like."""
         heard = [name for each in sets for name in each.heard]
-        sets = [each for each in sets if not each.is_training_set] or sets
+        sets = [each for each in sets if not (each.is_training_set or each.is_model_labelled)] or sets
         baselines = [each.baseline for each in sets if each.baseline]
         return replace(
             sets[0],
@@ -180,6 +183,8 @@ class Results:
 
     @property
     def note_on_training(self) -> str:
+        if self.is_model_labelled:
+            return "Not a test score: the references are model-labelled."
         if self.is_training_set:
             return f"Not a test score: all {len(self.heard)} utterances hold the same audio as training rows."
         return f"Left out: {len(self.heard)} utterances with the same audio as training rows." if self.heard else ""

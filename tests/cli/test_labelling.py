@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from asr_app import Recognizer, transcribe
+from asr_app import Recognizer, evaluate, transcribe
 from asr_app.audio.files import load_audio
 from asr_app.checkpoint.file import load_checkpoint, save_checkpoint
 from asr_app.cli import labelling
@@ -68,6 +68,14 @@ def test_train_reads_the_rows_as_they_are_and_each_holds_just_its_words(label, t
     assert corpus.durations.max() < 17
     again = Recognizer.load(tone_model).transcribe([load_audio(each.audio, 16000) for each in corpus], 16000)
     assert [found.text for found in again] == list(corpus.texts())
+
+
+def test_a_score_on_the_labels_says_what_it_is_until_they_are_corrected(label, command, tone_model, tmp_path):
+    label()
+    scoring = evaluate, f"checkpoint={tone_model}", "data.test=labels.jsonl"
+    assert "Not a test score: the references are model-labelled" in command(*scoring)[1]
+    (tmp_path / "labels.jsonl").write_text((tmp_path / "labels.jsonl").read_text().replace('"mi"', '"fa"'))
+    assert "Not a test score" not in command(*scoring)[1]
 
 
 def test_what_is_left_out_is_logged_and_a_bad_file_stops_nothing(label, tmp_path):

@@ -3,11 +3,14 @@ import json
 import pytest
 
 from asr_app.audio.files import AudioFile
+from asr_app.corpus.config import DataConfig
+from asr_app.corpus.splits import load_test_set
 from asr_app.corpus.utterances import Corpus, Utterance
 from asr_app.errors import UserError
 from asr_app.evaluation.matching import score_file
 from asr_app.evaluation.result_files import save_results
 from asr_app.text.normalizer import TextNormalizer
+from tests.corpus.corpora import write_audio, write_manifest
 
 SAID = {"a/u 1.wav": "One, two", "a/u2.wav": "three (four)", "b/u3.wav": "five"}
 HEARD = ["one too", "three four", ""]
@@ -124,3 +127,43 @@ def test_segments_of_one_file_are_told_apart_by_their_offsets(tmp_path):
 def test_an_unclear_file_is_refused_with_its_line(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         scored(tmp_path, text, {"a/1.wav": "yes", "b/1.wav": "no"})
+
+
+TWO = {"u1": "call the office now", "u2": "thank you very much"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,text,label\nu1,call the office now,call the offers now\nu2,thank you very much,thank you", "nearly does"),
+        ('{"id": "u1", "output": "call the office now", "response": "call the offers now"}', "nearly does"),
+        ('{"id": "u1", "output": "call the office now", "predict": "call"}', "could each be meant"),
+        ("u1,\"['call', 'the']\"\nu2,\"['thank']\"", "a list or an object"),
+        ('u1\t{"text": "call the"}\nu2\t{"text": "thank"}', "a list or an object"),
+        ("u1 call the (0.93)\nu2 thank you (0.8)", "a score or a time"),
+        ("u1 call the 93%\nu2 thank you 80%", "a score or a time"),
+        ("u1\tcall the,0.93\nu2\tthank you,0.8", "a score or a time"),
+        ("u1 call the -1234\nu2 thank you -88", "a score or a time"),
+        ("u1 [00:00:00.000 --> 00:00:02.000] call\nu2 [00:00:00.000 --> 00:00:01.000] thank", "a score or a time"),
+        ("id speaker hypothesis\nu1 ann call the\nu2 ann thank you", "spaces part its 3 columns"),
+    ],
+)
+def test_what_would_give_a_false_score_is_refused(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        scored(tmp_path, text, TWO)
+
+
+def test_a_system_that_is_always_right_is_scored_but_the_references_own_files_are_not(tmp_path):
+    right = [{"id": name, "text": text, "speaker": "ann"} for name, text in TWO.items()]
+    assert scored(tmp_path, json.dumps(right), TWO).scores.words.errors == 0
+    rows = [
+        {"id": name, "audio_filepath": str(write_audio(tmp_path / f"{name}.wav")), "text": TWO[name]} for name in TWO
+    ]
+    for name, more in (("plain", lambda row: {}), ("nemo", lambda row: {"pred_text": row["text"]})):
+        write_manifest(tmp_path / f"{name}.jsonl", [row | more(row) for row in rows])
+    sets = {name: {"test": load_test_set(DataConfig(test=f"{tmp_path}/{name}.jsonl"))} for name in ("plain", "nemo")}
+    save_results(score_file(tmp_path / "nemo.jsonl", sets["nemo"], TextNormalizer()), tmp_path / "out", {})
+    assert score_file(tmp_path / "out/test.hyp.trn", sets["plain"], TextNormalizer())["test"].scores.words.errors == 0
+    for name in ("plain.jsonl", "out/test.ref.trn"):
+        with pytest.raises(UserError, match="holds the references themselves"):
+            score_file(tmp_path / name, sets["plain"], TextNormalizer())

@@ -85,6 +85,12 @@ class Manifest:
             return self.folder / f"wrote-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
 
 
+def is_model_labelled(path: Path) -> bool:
+    """Whether a job wrote this manifest, and nobody has corrected it since."""
+    manifest = Manifest(path, 0, False)
+    return path.is_file() and manifest.folder.is_dir() and manifest.is_ours(path)
+
+
 def _once_each(entries: list[Entry]) -> Iterator[tuple[int, Segment]]:
     """Two jobs with different ranks may have run at once. A silent recording counts as one empty segment."""
     reached = (0, 0.0)
