@@ -40,7 +40,7 @@ class Row(NamedTuple):
     text: str
     origin: str
     set: str | None = None  # In our own results.
-    others: Mapping[str, str] = MappingProxyType({})  # Its other columns that hold a string.
+    others: Mapping[str, str] = MappingProxyType({})  # The text in each of its columns.
 
 
 def read_hypotheses(path: Path, encoding: str | None, is_id: Callable[[str], bool]) -> tuple[list[Row], str | None]:
@@ -112,9 +112,20 @@ def _from_records(path: Path, records: Records) -> tuple[list[Row], str]:
         if _NUMBER.fullmatch(offset) and not _named([key], "|".join(_IDS[:2])):
             name = f"{name}@{float(offset):.10g}"  # As a manifest's segment is named.
         if column in fields:
-            others = {other: cell for other, cell in fields.items() if other != key and isinstance(cell, str)}
+            others = {other: _text_in(other, cell) for other, cell in fields.items() if other != key}
+            if "words" in fields:  # They show which text is the best. Its alternatives are then the runners-up.
+                others.pop("alternatives", None)
             rows.append(Row(name, fields[column] or "", origin, others=others))
     return rows, column
+
+
+def _text_in(name: str, cell: Any) -> str:
+    """A list holds a text's parts, as its words or segments. Of alternatives, the first is the best."""
+    if isinstance(cell, dict):
+        return next((_text_in(key, cell[key]) for key in _named(cell, f"{_HYPOTHESIS}|{_TEXT}|word")), "")
+    if isinstance(cell, list):
+        return " ".join(_text_in("", part) for part in cell[: 1 if canonical(name) == "alternatives" else None])
+    return cell if isinstance(cell, str) else ""
 
 
 def _from_json(path: Path, lines: Lines) -> tuple[list[Row], str | None]:

@@ -137,6 +137,8 @@ TWO = {"u1": "call the office now", "u2": "thank you very much"}
     [
         ("id,text,label\nu1,call the office now,call the offers now\nu2,thank you very much,thank you", "nearly does"),
         ('{"id": "u1", "output": "call the office now", "response": "call the offers now"}', "nearly does"),
+        ('{"id": "u1", "text": "call the office now", "alternatives": [{"text": "call the off now"}]}', "nearly"),
+        ('{"id": "u1", "text": "call the office now", "segments": ["call the", "off is now"]}', "nearly"),
         ('{"id": "u1", "output": "call the office now", "predict": "call"}', "could each be meant"),
         ("u1,\"['call', 'the']\"\nu2,\"['thank']\"", "a list or an object"),
         ('u1\t{"text": "call the"}\nu2\t{"text": "thank"}', "a list or an object"),
@@ -156,6 +158,8 @@ def test_what_would_give_a_false_score_is_refused(tmp_path, text, message):
 def test_a_system_that_is_always_right_is_scored_but_the_references_own_files_are_not(tmp_path):
     right = [{"id": name, "text": text, "speaker": "ann"} for name, text in TWO.items()]
     assert scored(tmp_path, json.dumps(right), TWO).scores.words.errors == 0
+    beams = [row | {"words": row["text"].split(), "alternatives": [{"text": row["text"][:-1]}]} for row in right]
+    assert scored(tmp_path, json.dumps(beams), TWO).scores.words.errors == 0
     rows = [
         {"id": name, "audio_filepath": str(write_audio(tmp_path / f"{name}.wav")), "text": TWO[name]} for name in TWO
     ]
